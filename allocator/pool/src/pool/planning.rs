@@ -17,6 +17,12 @@ pub(super) struct Plan {
     surplus_since: Vec<Moment>,
 }
 
+/// A node in use keeps as many spare slots as it has lately needed. That count is noisy, so nothing
+/// goes until there are more than twice as many, or churn would cost a call at every dip.
+fn excess(spare: usize, lately_needed: usize) -> usize {
+    if spare > 2 * lately_needed { spare - lately_needed } else { 0 }
+}
+
 impl Pool {
     fn targets(&self) -> Targets {
         Targets::new(self.settings, self.mode())
@@ -80,15 +86,14 @@ impl Pool {
     /// Idle slots of `kind` that should go now.
     pub(super) fn due_surplus(&self, kind: Mode, now: Moment) -> usize {
         let idle = self.inventory.census(kind).idle_slots;
-        // A node in use keeps as many more as it has lately needed, so that churn costs no calls.
         let busy = self.arrivals.within(self.release_delay(), now) / kind.addresses_per_slot();
         let due = match (self.draining, kind == self.mode()) {
-            (false, true) => self
-                .plan
-                .surplus_since
-                .partition_point(|since| *since + self.release_delay() <= now)
-                .saturating_sub(busy),
-            (false, false) if self.is_falling_back() => idle.saturating_sub(WARM_IN_FALLBACK + busy),
+            (false, true) => {
+                let unused =
+                    self.plan.surplus_since.partition_point(|since| *since + self.release_delay() <= now);
+                excess(unused, busy)
+            }
+            (false, false) if self.is_falling_back() => excess(idle.saturating_sub(WARM_IN_FALLBACK), busy),
             _ => idle,
         };
         let asked_back = if self.waiters().is_empty() {

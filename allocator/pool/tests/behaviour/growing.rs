@@ -37,15 +37,19 @@ fn a_waiting_pod_is_not_held_and_its_call_looks_ahead_unless_the_subnet_is_tight
 }
 
 #[test]
-fn a_node_in_use_keeps_as_much_surplus_as_it_lately_needed() {
-    let mut rig = Rig::new(settings(Secondary, 1, 1), 29, singles(0, 6, 0));
-    rig.wait(RELEASE_DELAY / 2);
-    arrive(&mut rig, 2);
-    rig.wait(RELEASE_DELAY / 2);
-    assert!(matches!(rig.mutation(), Some(Mutation::Unassign(slots)) if slots.len() == 1));
-    rig.reply(Ok(&[]));
-    rig.wait(RELEASE_DELAY / 2);
-    assert!(matches!(rig.mutation(), Some(Mutation::Unassign(slots)) if slots.len() == 2));
+fn a_node_in_use_cuts_its_surplus_to_what_it_lately_needed_once_it_has_more_than_twice_that() {
+    let release = |rig: &mut Rig| {
+        rig.wait(RELEASE_DELAY / 2);
+        let Mutation::Unassign(slots) = rig.mutation()? else { panic!("it grows") };
+        rig.reply(Ok(&[]));
+        Some(slots.len())
+    };
+    for (surplus, while_in_use, at_rest) in [(4, None, 4), (5, Some(3), 2)] {
+        let mut rig = Rig::new(settings(Secondary, 1, 1), 29, singles(0, 1 + 2 + surplus, 0));
+        rig.wait(RELEASE_DELAY / 2);
+        arrive(&mut rig, 2);
+        assert_eq!([release(&mut rig), release(&mut rig)], [while_in_use, Some(at_rest)]);
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! One pool against a ledger and an EC2 that answer at once.
 
+mod churning;
 mod growing;
 mod rig;
 mod serving;

@@ -54,6 +54,15 @@ pub struct Rig {
 impl Rig {
     /// A synced pool that was taken over with these holdings.
     pub fn new(settings: Settings, slots: usize, holdings: Holdings) -> Self {
+        Self::with_release_delay(settings, slots, holdings, RELEASE_DELAY)
+    }
+
+    pub fn with_release_delay(
+        settings: Settings,
+        slots: usize,
+        holdings: Holdings,
+        release_delay: Duration,
+    ) -> Self {
         let interface = Interface {
             instance: "i-1".parse().unwrap(),
             instance_type: "m5.large".into(),
@@ -75,7 +84,7 @@ impl Rig {
             starved: None,
         };
         let staleness = Duration::from_secs(300);
-        let timing = Timing { cooldown: COOLDOWN, release_delay: RELEASE_DELAY, staleness };
+        let timing = Timing { cooldown: COOLDOWN, release_delay, staleness };
         let tenure = Tenure { writer: "now".into(), epoch: "epoch".into(), timing, prefix_fallback: true };
         let stored = Stored { version: Version("0".into()), record: Arc::new(record) };
         let mut pool = Pool::inherit(stored, tenure, 1, Moment::START);

@@ -1,0 +1,73 @@
+//! What pods that come and go at random cost in EC2 calls.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use berth_pool::Mode::Secondary;
+use berth_pool::{Mutation, PodUid, Slot};
+
+use crate::rig::*;
+
+const DEFAULT_DELAY: Duration = Duration::from_secs(60);
+const STEP: Duration = Duration::from_millis(500);
+const STEPS_PER_DELAY: usize = (DEFAULT_DELAY.as_millis() / STEP.as_millis()) as usize;
+const REPLACED_PER_DELAY: usize = 6;
+
+struct Node {
+    rig: Rig,
+    pods: VecDeque<PodUid>,
+    unassigned: Vec<Slot>,
+    rng: fastrand::Rng,
+}
+
+impl Node {
+    fn new() -> Self {
+        let holdings = singles(14, 3, 0);
+        Self {
+            pods: holdings.claims.iter().map(|claim| claim.pod.uid.clone()).collect(),
+            unassigned: (holdings.held.len()..250).map(|index| slot(Secondary, index)).collect(),
+            rig: Rig::with_release_delay(settings(Secondary, 3, 3), 29, holdings, DEFAULT_DELAY),
+            rng: fastrand::Rng::with_seed(0),
+        }
+    }
+
+    fn replace_oldest_pod(&mut self) {
+        let name = self.rng.u64(..).to_string();
+        self.rig.pool.free(&self.pods.pop_front().unwrap(), self.rig.now);
+        self.rig.request(&name);
+        self.pods.push_back(pod(&name).uid);
+    }
+
+    /// Returns how many pods were replaced, and how many calls were made.
+    fn run(&mut self, delays: usize, replaced_per_delay: usize) -> (usize, usize) {
+        let (mut replaced, mut calls) = (0, 0);
+        for _ in 0..delays * STEPS_PER_DELAY {
+            self.rig.wait(STEP);
+            if self.rng.usize(..STEPS_PER_DELAY) < replaced_per_delay {
+                self.replace_oldest_pod();
+                replaced += 1;
+            }
+            let assigned = match self.rig.mutation() {
+                Some(Mutation::Assign { count, .. }) => self.unassigned.drain(..count).collect(),
+                Some(Mutation::Unassign(slots)) => {
+                    self.unassigned.extend(slots);
+                    Vec::new()
+                }
+                None => continue,
+            };
+            self.rig.reply(Ok(&assigned));
+            calls += 1;
+        }
+        (replaced, calls)
+    }
+}
+
+#[test]
+fn random_churn_costs_less_than_a_call_for_ten_pods_and_leaves_no_surplus() {
+    let mut node = Node::new();
+    node.run(2, REPLACED_PER_DELAY);
+    let (replaced, calls) = node.run(200, REPLACED_PER_DELAY);
+    assert!(calls * 10 < replaced, "{calls} calls for {replaced} pods");
+    node.run(2, 0);
+    assert_eq!((node.rig.pool.counts().used, node.rig.pool.counts().warm), (14, 3));
+}
