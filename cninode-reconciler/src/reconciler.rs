@@ -36,6 +36,8 @@ pub struct Reconciler {
     pub api: Api<CniNode>,
     pub backups: Backups,
     pub turns: Semaphore,
+    /// Apart from `turns`, or an absent allocator would keep every turn from the finalizers.
+    tag_calls: Semaphore,
     pub clean_up_deadline: Duration,
     pub clean_up_failures: Counter,
     /// By name: the UID that is being deleted or has no Node, and since when this process has waited on it.
@@ -89,6 +91,7 @@ pub async fn run(
         allocator,
         backups,
         turns: Semaphore::new(NAMES_AT_WORK),
+        tag_calls: Semaphore::new(NAMES_AT_WORK),
         clean_up_deadline,
         waiting_since: Mutex::default(),
     });
@@ -136,11 +139,12 @@ impl Reconciler {
         }
     }
 
+    /// Every name is here at once after a start, so the large steps are boxed.
     #[tracing::instrument(name = "reconcile CNINode", skip_all, fields(k8s.node.name = name))]
     async fn reconcile(&self, name: String) -> anyhow::Result<Next> {
         let cninode = self.cninodes.get(&name);
         if let Some(deleting) = cninode.as_ref().filter(|it| it.metadata.deletion_timestamp.is_some()) {
-            return self.finalize(deleting).await;
+            return Box::pin(self.finalize(deleting)).await;
         }
         let (node, saved) =
             (self.nodes.get(&name), self.saved.get(&format!("{}/{name}", self.process.namespace)));
@@ -152,16 +156,15 @@ impl Reconciler {
         if !is_wanted && (saved.is_none() || cninode.is_some()) {
             return Ok(Next::Done);
         }
-        // Before taking a turn, or an absent allocator would keep every turn from the finalizers.
         let tags = self.tags(node.as_deref()).await;
         let _turn = self.turns.acquire().await;
         let Some(cninode) = cninode else {
-            return self.create(&name, node.as_deref(), tags).await.map(|()| Next::Done);
+            return Box::pin(self.create(&name, node.as_deref(), tags)).await.map(|()| Next::Done);
         };
         if saved.is_some_and(|source| *source != cninode.uid()) {
             self.backups.discard(&name).await?;
         }
-        self.repair(&cninode, node.as_deref(), &tags?).await?;
+        Box::pin(self.repair(&cninode, node.as_deref(), &tags?)).await?;
         match orphan {
             Some(orphan) => self.collect_orphan(&orphan).await,
             None => Ok(Next::Done),
@@ -182,6 +185,7 @@ impl Reconciler {
     }
 
     async fn tags(&self, node: Option<&NodeFacts>) -> Result<Tags, tonic::Status> {
+        let _permit = self.tag_calls.acquire().await;
         let request = GetNodeTagsRequest {
             instance_id: node.and_then(|node| node.instance_id.clone()).unwrap_or_default(),
         };

@@ -19,6 +19,7 @@ use berth_proto::v1::{
     self, Mode, Phase, Pool, Reason, RegisterNodeRequest, RegisterNodeResponse, RemoveNodeRequest,
 };
 use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::Semaphore;
 use tracing::Instrument;
 
 use crate::capacity;
@@ -26,6 +27,8 @@ use crate::cluster::Cluster;
 
 /// As many as the allocator joins into one Describe.
 const CONCURRENCY: usize = 200;
+/// Each one in flight is a connection to the API server.
+const PATCHES_IN_FLIGHT: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Work {
@@ -40,6 +43,7 @@ struct Reconciler {
     config: Live<Config>,
     queue: Arc<Queue<Work>>,
     pools: Pools,
+    patches: Semaphore,
 }
 
 pub async fn run(process: Process, allocator: AllocatorFlags, config_map: ObjectPath) -> anyhow::Result<()> {
@@ -57,7 +61,8 @@ pub async fn run(process: Process, allocator: AllocatorFlags, config_map: Object
     let lead = async |term: Term| {
         let (process, allocator, cluster) = (process.clone(), allocator.clone(), cluster.clone());
         let (config, queue, pools) = (config.clone(), queue.clone(), Pools::default());
-        Arc::new(Reconciler { process, allocator, cluster, config, queue, pools }).lead(term).await;
+        let patches = Semaphore::new(PATCHES_IN_FLIGHT);
+        Arc::new(Reconciler { process, allocator, cluster, config, queue, pools, patches }).lead(term).await;
     };
     Elector::new(&process).with_note(CONFIG_MAP_NOTE, config_map.to_string()).run(lead).await;
     Ok(())
@@ -188,9 +193,14 @@ impl Reconciler {
                 _ => {}
             }
         }
-        capacity::advertise(&self.process.client, &node, Some(registered.capacity)).await?;
+        self.advertise(&node, Some(registered.capacity)).await?;
         // For the warnings that still apply then. A settled node costs no call.
         Ok(Next::Again(REPEAT_AFTER))
+    }
+
+    async fn advertise(&self, node: &NodeFacts, capacity: Option<u32>) -> anyhow::Result<()> {
+        let _permit = self.patches.acquire().await;
+        capacity::advertise(&self.process.client, node, capacity).await
     }
 
     async fn register(
@@ -236,7 +246,7 @@ impl Reconciler {
                     Ok(Some(managed)) if managed == instance => continue,
                     _ if self.cluster.is_kept_by_reference(&node) => {}
                     // First, since only the pool shows that this capacity is Berth's.
-                    _ => capacity::advertise(&self.process.client, &node, None).await?,
+                    _ => self.advertise(&node, None).await?,
                 }
             }
             // Its Node still gets the look above, since a capacity patch may have landed late.

@@ -39,9 +39,11 @@ pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
 }
 
 /// Runs one API call under the common deadline.
-pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+pub fn call<T>(request: impl Future<Output = kube::Result<T>>) -> impl Future<Output = kube::Result<T>> {
+    // Or every task that waits for its turn would carry the kilobytes of a call that it has yet to make.
+    let request = Box::pin(request);
     let timed_out = |_| kube::Error::Service("the API server did not answer in time".into());
-    tokio::time::timeout(CALL_DEADLINE, request).await.map_err(timed_out)?
+    async move { tokio::time::timeout(CALL_DEADLINE, request).await.map_err(timed_out)? }
 }
 
 /// Reads one object. Unlike `get_opt`, it does not take a proxy's 404 for proof that there is none.

@@ -49,11 +49,14 @@ pub fn run(
         report(panic);
         std::process::abort();
     }));
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    // The work is mostly waiting. More threads cost more in wake-ups and memory than they gain.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
         let traces = runtime.block_on(async { telemetry::install(name, flags.log_level) })?;
         let outcome = runtime.block_on(supervise(name, flags, body));
         if let Some(traces) = traces {
-            _ = traces.shutdown_with_timeout(TRACE_FLUSH);
+            // The flush blocks, and its connection needs the runtime.
+            _ = runtime.block_on(runtime.spawn_blocking(move || traces.shutdown_with_timeout(TRACE_FLUSH)));
         }
         runtime.shutdown_background();
         outcome

@@ -124,7 +124,9 @@ impl Allocator {
                 }
             }
         };
-        let outcome = timeout_at(give_up, attempts.instrument(telemetry::rpc_span("client", method))).await;
+        // Boxed, so that a task is only this large while it calls.
+        let attempts = Box::pin(attempts.instrument(telemetry::rpc_span("client", method)));
+        let outcome = timeout_at(give_up, attempts).await;
         outcome.unwrap_or(Err(last))
     }
 
