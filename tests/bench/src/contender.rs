@@ -74,6 +74,7 @@ pub struct Usage {
     pub cpu_seconds: f64,
 }
 
+/// Also prints each process's share.
 pub fn usage(processes: impl IntoIterator<Item = u32>) -> anyhow::Result<Usage> {
     let mut total = Usage::default();
     for id in processes {
@@ -81,11 +82,15 @@ pub fn usage(processes: impl IntoIterator<Item = u32>) -> anyhow::Result<Usage> 
         let (status, stat) = (read("status")?, read("stat")?);
         let peak =
             status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("a controller has exited")?;
-        total.peak_memory_mb += peak.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0 / 1e6;
+        let (memory_mb, mut cpu_seconds) =
+            (peak.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0 / 1e6, 0.0);
         // The user and system times, counted from after the program's name.
         for ticks in stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2) {
-            total.cpu_seconds += ticks.parse::<f64>()? / TICKS_PER_SECOND;
+            cpu_seconds += ticks.parse::<f64>()? / TICKS_PER_SECOND;
         }
+        eprintln!("  {}: {memory_mb:.1} MB at its peak, {cpu_seconds:.1} s of CPU", read("comm")?.trim());
+        total.peak_memory_mb += memory_mb;
+        total.cpu_seconds += cpu_seconds;
     }
     Ok(total)
 }
