@@ -18,7 +18,7 @@ const QUICK_SEEDS: Range<u64> = 0..1_000;
 /// Seeds that fail when one rule is taken out of the pool. They always run.
 const WITNESSES: &[(&str, u64)] = &[
     ("a claim is in the ledger before the reply", 6),
-    ("the ledger records Releasing before the Unassign", 57),
+    ("the ledger records Releasing before the Unassign", 106),
     ("a Describe never revives a released slot", 29),
     ("a quarantine never shortens a cool-down", 61_201),
 ];
