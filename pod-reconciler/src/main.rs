@@ -4,6 +4,7 @@
 mod assign;
 mod free;
 mod pod;
+mod protobuf;
 mod reconciler;
 mod sync;
 mod waits;

@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 
 use crate::pod::{LIVE, PodFacts, Pods, SlimPod, Uid};
 use crate::waits::Waits;
-use crate::{Policy, assign, free};
+use crate::{Policy, assign, free, protobuf};
 
 /// Only calls to the API server are bounded. A pod that waits for an address holds no permit, so a
 /// starved node cannot delay another.
@@ -48,6 +48,7 @@ pub struct Reconciler {
     pub allocator: Allocator,
     pub queue: Arc<Queue<Work>>,
     pub api_calls: Semaphore,
+    pub all_pods: Api<SlimPod>,
     pub pods: Pods,
     pub nodes: Mirror<String, NodeFacts>,
     /// Followed only while leading.
@@ -70,6 +71,7 @@ pub async fn run(process: Process, allocator: Allocator, policy: Policy) {
         allocator,
         queue: Queue::new(),
         api_calls: Semaphore::new(API_CALLS_IN_FLIGHT),
+        all_pods: protobuf::all_pods(&process.client),
         pods: Pods::default(),
         nodes: Mirror::default(),
         pools: Pools::default(),
@@ -95,8 +97,7 @@ impl Drop for Resignation<'_> {
 
 impl Reconciler {
     async fn follow_pods(self: Arc<Self>) {
-        let (api, config) =
-            (Api::<SlimPod>::all(self.process.client.clone()), watcher::Config::default().fields(LIVE));
+        let (api, config) = (self.all_pods.clone(), watcher::Config::default().fields(LIVE));
         let reduce = |pod| Some(PodFacts::from(pod)).map(|pod| (pod.uid.clone(), pod));
         let report = |change| self.pods.apply(change).into_iter().for_each(|update| self.pod_changed(update));
         mirror::follow(api, config, reduce, report).await;

@@ -61,8 +61,8 @@ impl Reconciler {
             true => nodes.iter().map(|node| format!("{LIVE},spec.nodeName={node}")).collect(),
             false => vec![LIVE.to_owned()],
         };
-        let api = Api::<SlimPod>::all(self.process.client.clone());
-        let lists: Vec<_> = selectors.into_iter().map(|selector| list(&api, selector, &nodes)).collect();
+        let lists: Vec<_> =
+            selectors.into_iter().map(|selector| list(&self.all_pods, selector, &nodes)).collect();
         let found: Vec<_> = stream::iter(lists).buffer_unordered(FEW_NODES).try_concat().await?;
         let mut pods = PodsByNode::new();
         found.into_iter().for_each(|pod| pods.entry(pod.node.to_string()).or_default().push(Arc::new(pod)));

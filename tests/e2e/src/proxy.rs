@@ -128,6 +128,7 @@ async fn relay(request: reqwest::RequestBuilder, fate: Fate) -> Result<Response,
         _ => {}
     }
     let reply = request.send().await.or(Err(StatusCode::BAD_GATEWAY))?;
+    let content_type = reply.headers().get(header::CONTENT_TYPE).cloned();
     let (status, chunks) = (reply.status(), reply.bytes_stream());
     let body = match fate {
         Fate::LoseReply => return Err(StatusCode::GATEWAY_TIMEOUT),
@@ -143,7 +144,7 @@ async fn relay(request: reqwest::RequestBuilder, fate: Fate) -> Result<Response,
         }
         _ => Body::from_stream(chunks),
     };
-    Ok((status, [(header::CONTENT_TYPE, "application/json")], body).into_response())
+    Ok((status, content_type.map(|it| [(header::CONTENT_TYPE, it)]), body).into_response())
 }
 
 fn refusal(status: StatusCode) -> Response {

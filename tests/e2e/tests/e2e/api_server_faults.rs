@@ -85,6 +85,21 @@ async fn nothing_is_served_or_released_until_a_whole_list_of_pods_succeeds() {
 }
 
 #[tokio::test]
+async fn a_list_that_the_api_server_refuses_is_logged_in_its_words() {
+    let cluster = Setup::default().prepare().await;
+    let proxy = cluster.proxy(POD_RECONCILER).await;
+    proxy.rule(|request| {
+        request.path = request.path.replace("spec.nodeName", "spec.banana");
+        Fate::Pass
+    });
+    let replica = &cluster.replicas(POD_RECONCILER)[0];
+    replica.spawn().await.unwrap();
+    let is_logged =
+        |line: &str| line.contains("field label not supported: spec.banana") && line.contains("code: 400");
+    until("the refusal", async || replica.log().lines().any(is_logged)).await;
+}
+
+#[tokio::test]
 async fn a_late_patch_cannot_land_on_a_successor_of_the_same_name() {
     let (cluster, proxy, instance) =
         with_proxied_pods(Setup::default().allocator_flag("--cooldown=10m"), Fate::Pass).await;

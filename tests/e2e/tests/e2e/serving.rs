@@ -8,6 +8,7 @@ use berth_platform::names::{ADDRESS, ALLOCATOR, POD_RECONCILER};
 use berth_sandbox::SLOW_TO_STOP;
 use berth_sandbox::api::{LEDGERS, PODS};
 use berth_sandbox::objects::{Node, bound_pod, merged};
+use berth_sandbox::processes::Signal;
 use futures::future::join_all;
 use serde_json::json;
 use tokio::time::Instant;
@@ -130,6 +131,36 @@ async fn pods_that_were_pending_are_served_when_management_is_turned_on() {
     cluster.has_capacity("node", None).await;
     cluster.rests_at(&instance, 4, 0).await;
     assert!(addresses.iter().all(|address| cluster.is_on(&instance, *address)));
+}
+
+#[tokio::test]
+async fn pods_that_a_list_finds_are_read_like_those_that_a_watch_brings() {
+    let values = json!({"podReconciler": {"extraArgs": ["--serve-unrequested=false"]}});
+    let cluster = Setup::default().values(values).no_kubelet().start().await;
+    let instance = cluster.warm_node("node", "m5.large").await;
+    let held = cluster.serve("served", "node").await;
+    cluster.stop(POD_RECONCILER, Signal::TERM).await;
+    let requesting = bound_pod("", "node")["spec"]["containers"].take();
+    let plain = json!([{"name": "plain", "image": "app"}]);
+    let specs = [
+        ("host", json!({"hostNetwork": true})),
+        ("leaving", json!({})),
+        ("unrequested", json!({"containers": plain})),
+        ("requests", json!({})),
+        ("requests-at-init", json!({"containers": plain, "initContainers": requesting})),
+    ];
+    for (name, spec) in specs {
+        cluster.api.create(PODS, &merged(bound_pod(name, "node"), json!({"spec": spec}))).await.unwrap();
+    }
+    cluster.api.delete(PODS, "leaving").await.unwrap();
+    cluster.start(POD_RECONCILER).await;
+
+    join_all(["requests", "requests-at-init"].map(|name| cluster.address(name))).await;
+    cluster.event("unrequested", "ResourceNotRequested", "gets no address").await;
+    cluster.rests_at(&instance, 3, 3).await;
+    let others =
+        join_all(["served", "host", "leaving", "unrequested"].map(|name| cluster.annotation(name))).await;
+    assert_eq!(others, [Some(held), None, None, None]);
 }
 
 #[tokio::test]
