@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::client::{Allocator, AllocatorFlags};
+use berth_platform::client::{Allocator, AllocatorFlags, DEADLINE};
 use berth_platform::cninode::CniNode;
 use berth_platform::kubernetes::{self, call};
 use berth_platform::lease::{Elector, Term};
@@ -185,11 +185,14 @@ impl Reconciler {
     }
 
     async fn tags(&self, node: Option<&NodeFacts>) -> Result<Tags, tonic::Status> {
+        // The wait counts, or with no allocator a name would queue for minutes, and its finalizer with it.
+        let give_up = Instant::now() + DEADLINE;
         let _permit = self.tag_calls.acquire().await;
+        let left = give_up.saturating_duration_since(Instant::now());
         let request = GetNodeTagsRequest {
             instance_id: node.and_then(|node| node.instance_id.clone()).unwrap_or_default(),
         };
-        Ok(rpc!(self.allocator, get_node_tags, "GetNodeTags", request).await?.tags)
+        Ok(rpc!(self.allocator, get_node_tags, "GetNodeTags", request, left).await?.tags)
     }
 
     async fn repair(&self, cninode: &CniNode, node: Option<&NodeFacts>, tags: &Tags) -> anyhow::Result<()> {

@@ -53,6 +53,24 @@ async fn every_node_gets_one_and_drift_is_repaired_without_losing_what_others_wr
 }
 
 #[tokio::test]
+async fn with_no_allocator_no_node_queues_behind_the_others() {
+    let cluster = Setup::default().no_kubelet().prepare().await;
+    // In turns of 32, these would take longer than the wait below allows.
+    let count = 130;
+    for index in 0..count {
+        cluster.add_node(Node::linux(&format!("node-{index}"))).await.unwrap();
+    }
+    cluster.start(CNINODE_RECONCILER).await;
+    let failed = || {
+        let log = cluster.replicas(CNINODE_RECONCILER)[0].log();
+        log.lines()
+            .filter(|line| line.contains("reconcile failed") && line.contains(r#""failures":0"#))
+            .count()
+    };
+    until("every node's first failure", async || failed() == count).await;
+}
+
+#[tokio::test]
 async fn one_deleted_under_a_live_node_comes_back_whole_even_across_a_kill() {
     let cluster = Setup::default().prepare().await;
     let proxy = cluster.proxy(CNINODE_RECONCILER).await;
