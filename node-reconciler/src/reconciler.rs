@@ -200,6 +200,7 @@ impl Reconciler {
 
     async fn advertise(&self, node: &NodeFacts, capacity: Option<u32>) -> anyhow::Result<()> {
         let _permit = self.patches.acquire().await;
+        anyhow::ensure!(self.cluster.rival.borrow().is_none(), "Berth began to stand by meanwhile");
         capacity::advertise(&self.process.client, node, capacity).await
     }
 

@@ -1,5 +1,6 @@
 //! Taking over from the VPC resource controller, standing beside it, and giving way to it.
 
+use berth_e2e::proxy::Fate;
 use berth_e2e::{Cluster, Setup, until};
 use berth_ec2_sim::{ASSIGN, DELETE_INTERFACE, UNASSIGN};
 use berth_platform::names::{ADDRESS, ALLOCATOR, CLUSTER_TAG, CNINODE_RECONCILER, NODE_RECONCILER};
@@ -8,6 +9,7 @@ use berth_sandbox::api::{CNINODES, LEDGERS, NODES};
 use berth_sandbox::objects::Node;
 use ipnet::Ipv4Net;
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 const SYSTEM_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 const SYSTEM_CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
@@ -68,6 +70,26 @@ async fn berth_disturbs_nothing_beside_an_active_reference_and_adopts_its_pods_a
     cluster.api.delete(SYSTEM_LEASES, "cp-vpc-resource-controller").await.unwrap();
     cluster.object_where(CNINODES, "node", "exists", |_| true).await;
     until("the sweep", async || cluster.ec2.count(DELETE_INTERFACE) == 1).await;
+}
+
+#[tokio::test]
+async fn capacity_patches_that_wait_their_turn_are_dropped_when_the_reference_becomes_active() {
+    let cluster = Setup::default().no_kubelet().prepare().await;
+    let (proxy, release) = (cluster.proxy(NODE_RECONCILER).await, CancellationToken::new());
+    proxy.strike("PATCH", "/nodes/", Fate::Hold(release.clone()));
+    for index in 0..40 {
+        cluster.add_node(Node::windows(&format!("node-{index}"), "m5.large")).await.unwrap();
+    }
+    cluster.start_berth().await.unwrap();
+    until("the ledgers", async || cluster.api.list(LEDGERS).await.unwrap().len() == 40).await;
+    activate_reference(&cluster).await;
+    cluster.event(NODE_RECONCILER, "StandingBy", "the VPC resource controller owns").await;
+
+    let sent = proxy.count("PATCH", "/nodes/");
+    release.cancel();
+    let log = || cluster.replicas(NODE_RECONCILER)[0].log();
+    until("a dropped patch", async || log().contains("began to stand by meanwhile")).await;
+    assert_eq!(proxy.count("PATCH", "/nodes/"), sent);
 }
 
 #[tokio::test]
