@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use berth_platform::names::ADDRESS;
@@ -36,16 +38,30 @@ pub async fn start(allocator: &Arc<Allocator>) -> anyhow::Result<()> {
     let routes = Router::new()
         .route(
             "/resources/all",
-            get(async |State(allocator): State<Arc<Allocator>>| by_node(&allocator, |detail| json!(detail))),
+            get(|State(allocator)| answer(allocator, |pools| by_node(pools, |detail| json!(detail)))),
         )
         .route(
             "/resources/summary",
-            get(async |State(allocator): State<Arc<Allocator>>| by_node(&allocator, summary)),
+            get(|State(allocator)| answer(allocator, |pools| by_node(pools, summary))),
         )
-        .route("/node/{name}", get(node));
+        .route(
+            "/node/{name}",
+            get(|State(allocator), Path(name): Path<String>| {
+                answer(allocator, move |pools| node(pools, &name))
+            }),
+        );
     let listener = process::bind("--introspect-bind-addr", address).await?;
     tokio::spawn(axum::serve(listener, routes.with_state(allocator.clone())).into_future());
     Ok(())
+}
+
+/// On a thread of its own, since a large cluster's answer would hold up pods and the Lease.
+async fn answer(
+    allocator: Arc<Allocator>,
+    show: impl FnOnce(Vec<Snapshot>) -> Value + Send + 'static,
+) -> Response {
+    let answering = tokio::task::spawn_blocking(move || Json(show(snapshots(&allocator))).into_response());
+    answering.await.unwrap_or_else(|_| StatusCode::SERVICE_UNAVAILABLE.into_response())
 }
 
 /// Draining pools come first, so that a live one of the same node name replaces them.
@@ -71,21 +87,20 @@ fn snapshots(allocator: &Allocator) -> Vec<Snapshot> {
     all
 }
 
-fn by_node(allocator: &Allocator, show: fn(Detail) -> Value) -> Json<Value> {
-    let snapshots = snapshots(allocator);
+fn by_node(snapshots: Vec<Snapshot>, show: fn(Detail) -> Value) -> Value {
     let nodes = |kind| {
         let named = snapshots.iter().flat_map(|pool| pool.0.nodes.iter().map(move |node| (node, pool)));
         named.map(|(node, pool)| (node.name.to_string(), show(pool.detail(kind)))).collect::<Value>()
     };
-    Json(KINDS.into_iter().map(|(kind, resource)| (resource, nodes(kind))).collect())
+    KINDS.into_iter().map(|(kind, resource)| (resource, nodes(kind))).collect()
 }
 
-async fn node(State(allocator): State<Arc<Allocator>>, Path(name): Path<String>) -> Json<Value> {
+fn node(snapshots: Vec<Snapshot>, name: &str) -> Value {
     let is_named =
         |pool: &Snapshot| pool.0.nodes.iter().any(|node| node.name.eq_ignore_ascii_case(name.trim()));
-    let pool = snapshots(&allocator).into_iter().rfind(is_named);
+    let pool = snapshots.into_iter().rfind(is_named);
     let show = |kind| pool.as_ref().map_or(json!({}), |pool| json!(pool.detail(kind)));
-    Json(KINDS.into_iter().map(|(kind, resource)| (resource, show(kind))).collect())
+    KINDS.into_iter().map(|(kind, resource)| (resource, show(kind))).collect()
 }
 
 fn summary(detail: Detail) -> Value {
