@@ -16,7 +16,7 @@ use serde::de::IgnoredAny;
 /// Selects bound pods that have not finished. A watch reports one that finishes as deleted.
 pub const LIVE: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
 
-/// A field that is added here must be added in [`crate::protobuf`] too.
+/// A listed pod has only the fields that [`crate::protobuf`] passes on.
 #[derive(Clone, Debug, Deserialize)]
 pub struct SlimPod {
     #[serde(deserialize_with = "slim::metadata")]

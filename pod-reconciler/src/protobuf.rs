@@ -20,6 +20,8 @@ use tower::BoxError;
 use crate::pod::SlimPod;
 
 const PROTOBUF: HeaderValue = HeaderValue::from_static("application/vnd.kubernetes.protobuf");
+const PROTOBUF_OR_JSON: HeaderValue =
+    HeaderValue::from_static("application/vnd.kubernetes.protobuf, application/json");
 const MAGIC: &[u8] = b"k8s\0";
 
 /// All pods, to list and to watch.
@@ -30,7 +32,7 @@ pub fn all_pods(client: &Client) -> Api<SlimPod> {
 
 async fn send(client: Client, mut request: Request<Body>) -> Result<Response<Body>, BoxError> {
     if !request.uri().query().unwrap_or_default().contains("watch=true") {
-        request.headers_mut().insert(ACCEPT, PROTOBUF);
+        request.headers_mut().insert(ACCEPT, PROTOBUF_OR_JSON);
     }
     let response = client.send(request).await?;
     if response.headers().get(CONTENT_TYPE) != Some(&PROTOBUF) {
@@ -97,14 +99,13 @@ struct ListMeta {
     r#continue: String,
 }
 
+/// Without the status, since lists select on the phase.
 #[derive(Message, Serialize)]
 struct Pod {
     #[prost(message, required, tag = "1")]
     metadata: ObjectMeta,
     #[prost(message, required, tag = "2")]
     spec: PodSpec,
-    #[prost(message, required, tag = "3")]
-    status: PodStatus,
 }
 
 #[derive(Message, Serialize)]
@@ -155,12 +156,6 @@ struct Resources {
     #[prost(btree_map = "string, bytes", tag = "1")]
     #[serde(serialize_with = "address_only")]
     limits: Map,
-}
-
-#[derive(Message, Serialize)]
-struct PodStatus {
-    #[prost(string, tag = "1")]
-    phase: String,
 }
 
 #[cfg(test)]
