@@ -33,7 +33,7 @@ impl Sub for Moment {
 pub struct Timing {
     /// How long a freed address rests, so that stale routes and endpoints expire first.
     pub cooldown: Duration,
-    /// How long surplus is kept, so that churn costs no EC2 calls.
+    /// How long surplus is kept, so that churn costs few EC2 calls.
     pub release_delay: Duration,
     /// How far a Describe may lag behind EC2's writes.
     pub staleness: Duration,

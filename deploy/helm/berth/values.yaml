@@ -45,7 +45,7 @@ addresses:
 allocator:
   # How long a freed address rests before it is reused or given back.
   cooldown: 30s
-  # How long surplus addresses are kept, so that churn costs no EC2 calls.
+  # How long surplus addresses are kept, so that churn costs few EC2 calls.
   releaseDelay: 60s
   # How often the pools are compared with EC2.
   resyncInterval: 60s
