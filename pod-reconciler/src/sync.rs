@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_platform::queue::Next;
 use berth_platform::{kubernetes, rpc};
@@ -11,6 +12,7 @@ use berth_proto::{MAX_SYNCED_PODS, Refusal};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::Api;
 use kube::api::ListParams;
+use tokio::time::{sleep, timeout};
 
 use crate::pod::{self, LIVE, PodFacts, SlimPod};
 use crate::reconciler::{Reconciler, Work};
@@ -19,6 +21,9 @@ use crate::reconciler::{Reconciler, Work};
 const FEW_NODES: usize = 4;
 const FEW_IN_EVERY: usize = 50;
 const SYNCS_IN_FLIGHT: usize = 64;
+/// Pools ask in waves, as after a start. A wave is over after this lull, or this long at most.
+const LULL: Duration = Duration::from_millis(200);
+const LONGEST_WAVE: Duration = Duration::from_secs(2);
 
 type PodsByNode = HashMap<String, Vec<Arc<PodFacts>>>;
 
@@ -40,6 +45,10 @@ impl Reconciler {
     }
 
     pub async fn answer_tokens(&self) -> anyhow::Result<Next> {
+        let count_asking = || self.unanswered.lock().len();
+        if !self.are_few(count_asking()) {
+            stops_growing(count_asking).await;
+        }
         let instances = std::mem::take(&mut *self.unanswered.lock());
         let asking = |instance| self.pools.get(instance).filter(|pool| !pool.sync_token.is_empty());
         // The tokens are taken before the read begins, which is what echoing them promises.
@@ -55,9 +64,13 @@ impl Reconciler {
         answered.await.map(|()| Next::Done).inspect_err(|_| self.unanswered.lock().extend(instances))
     }
 
+    fn are_few(&self, nodes: usize) -> bool {
+        nodes <= FEW_NODES.max(self.pools.items().len() / FEW_IN_EVERY)
+    }
+
     /// A consistent read of the live pods on `nodes`.
     async fn read_pods(&self, nodes: HashSet<String>) -> kube::Result<PodsByNode> {
-        let selectors: Vec<_> = match nodes.len() <= FEW_NODES.max(self.pools.items().len() / FEW_IN_EVERY) {
+        let selectors: Vec<_> = match self.are_few(nodes.len()) {
             true => nodes.iter().map(|node| format!("{LIVE},spec.nodeName={node}")).collect(),
             false => vec![LIVE.to_owned()],
         };
@@ -116,9 +129,42 @@ impl Reconciler {
     }
 }
 
+/// Lets a whole wave share one list of every pod, which is the dearest thing that Berth does.
+async fn stops_growing(count: impl Fn() -> usize) {
+    let lull = async {
+        let mut seen = 0;
+        while seen < count() {
+            seen = count();
+            sleep(LULL).await;
+        }
+    };
+    _ = timeout(LONGEST_WAVE, lull).await;
+}
+
 async fn list(api: &Api<SlimPod>, selector: String, nodes: &HashSet<String>) -> kube::Result<Vec<PodFacts>> {
     let mut pods = Vec::new();
     let keep = |pod| pods.extend(Some(PodFacts::from(pod)).filter(|pod| nodes.contains(&*pod.node)));
     kubernetes::for_each(api, ListParams::default().fields(&selector), keep).await?;
     Ok(pods)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    /// How long the list is held while a pool asks every 10 ms, for `wave`.
+    async fn held_for(wave: Duration) -> Duration {
+        let began = Instant::now();
+        stops_growing(|| 1 + began.elapsed().min(wave).as_millis() as usize / 10).await;
+        began.elapsed()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_waits_for_the_whole_wave_but_not_for_an_endless_one() {
+        assert_eq!(held_for(Duration::ZERO).await, LULL);
+        assert_eq!(held_for(3 * LULL).await, 4 * LULL);
+        assert_eq!(held_for(Duration::MAX).await, LONGEST_WAVE);
+    }
 }
