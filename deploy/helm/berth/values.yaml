@@ -40,8 +40,8 @@ addresses:
   existingConfigMap: ""
 
 # Every process has replicas, resources, extraArgs and extraEnv. One replica leads and the others
-# stand by. The memory limits are estimates for 5,000 nodes. There are no CPU limits, because
-# throttling would delay pods during a burst.
+# stand by. The memory limits leave room to spare at 5,000 nodes: see docs/performance.md. There
+# are no CPU limits, because throttling would delay pods during a burst.
 allocator:
   # How long a freed address rests before it is reused or given back.
   cooldown: 30s
