@@ -272,12 +272,15 @@ impl Elector {
                 }
                 match self.renew(lease.clone(), term).await {
                     Ok(renewed) => *lease = renewed,
-                    // The renewal may have landed all the same.
-                    Err(error) => match self.own_lease().await {
-                        Ok(Some(current)) => *lease = current,
-                        Ok(None) => return,
-                        Err(_) => tracing::warn!(%error, "cannot renew the Lease"),
-                    },
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot renew the Lease");
+                        // The renewal may have landed all the same.
+                        match self.own_lease().await {
+                            Ok(Some(current)) => *lease = current,
+                            Ok(None) => return,
+                            Err(error) => tracing::warn!(%error, "cannot read the Lease"),
+                        }
+                    }
                 }
             }
         };
@@ -292,6 +295,8 @@ impl Elector {
             () = expiring => {}
             () = renewing => {}
         }
+        let cause = if term.is_live() { "it was deleted or taken" } else { "no renewal succeeded in time" };
+        tracing::warn!(cause, "lost the Lease");
     }
 
     async fn release(&self, term: &Term) -> anyhow::Result<()> {

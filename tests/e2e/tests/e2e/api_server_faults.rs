@@ -219,6 +219,23 @@ async fn no_address_is_handed_out_while_the_ledger_cannot_be_written() {
 }
 
 #[tokio::test]
+async fn a_leader_that_can_read_its_lease_but_not_renew_it_says_why_it_stops() {
+    let cluster = Setup::default().prepare().await;
+    let proxy = cluster.proxy(ALLOCATOR).await;
+    cluster.start_berth().await.unwrap();
+    cluster.warm_node("node", "m5.large").await;
+    proxy.strike("PUT", "/leases/", Fate::Refuse(StatusCode::INTERNAL_SERVER_ERROR));
+    let log = || cluster.replicas(ALLOCATOR)[0].log();
+    until("the term to end", async || log().contains("no longer leading")).await;
+    let says =
+        |what, why| log().lines().any(|line| ["WARN", what, why].iter().all(|words| line.contains(words)));
+    assert!(says("lost the Lease", "no renewal succeeded in time"), "{}", log());
+    assert!(says("cannot renew the Lease", "struck by the proxy"), "{}", log());
+    proxy.behave();
+    cluster.serve("pod", "node").await;
+}
+
+#[tokio::test]
 async fn an_annotation_that_the_cache_has_not_shown_yet_is_never_overwritten() {
     let silence = CancellationToken::new();
     let (mut cluster, proxy, instance) =
