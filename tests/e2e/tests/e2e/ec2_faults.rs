@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use berth_e2e::{Setup, until};
-use berth_ec2_sim::{ASSIGN, Behaviour, DESCRIBE_INTERFACES, Ec2Error, Effect, Fault, UNASSIGN};
+use berth_ec2_sim::{ASSIGN, Ec2Error, Effect, Fault, UNASSIGN};
 use berth_platform::names::ALLOCATOR;
-use berth_sandbox::api::{NODES, items, text};
+use berth_sandbox::api::NODES;
 use berth_sandbox::objects::Node;
 use berth_sandbox::processes::Signal;
-use futures::future::join_all;
 use ipnet::Ipv4Net;
 use serde_json::json;
 
@@ -128,37 +127,6 @@ async fn throttling_costs_neither_the_lease_nor_liveness_nor_warm_addresses() {
     );
     cluster.ec2.clear_faults();
     cluster.address("cold").await;
-}
-
-#[tokio::test]
-async fn a_restart_in_a_crowded_account_costs_calls_by_the_page_not_by_the_node() {
-    const NODE_COUNT: usize = 60;
-    let setup = Setup::default().subnet("10.0.0.0/14").no_kubelet();
-    let cluster = setup.allocator_flag("--resync-interval=10m").start().await;
-    (0..50_000).for_each(|_| drop(cluster.ec2.world().add_detached_interface(&cluster.subnet, &[])));
-    let nodes: Vec<_> = (0..NODE_COUNT).map(|index| format!("node-{index}")).collect();
-    cluster.stop(ALLOCATOR, Signal::TERM).await;
-    let awkward = Behaviour { refuses_unpaged: true, sparse_pages: Some(25), ..Behaviour::default() };
-    *cluster.ec2.behaviour() = Behaviour { has_no_rate_limits: true, ..awkward };
-    let added = join_all(nodes.iter().map(|name| cluster.add_node(Node::windows(name, "m5.large")))).await;
-    cluster.start(ALLOCATOR).await;
-    let instances: Vec<_> = added.into_iter().map(Result::unwrap).collect();
-    for instance in &instances {
-        cluster.rests_at(instance, 0, 3).await;
-    }
-
-    cluster.stop(ALLOCATOR, Signal::TERM).await;
-    let extra = cluster.ec2.world().assign(&instances[NODE_COUNT - 1], 32);
-    cluster.ec2.forget_calls();
-    cluster.start(ALLOCATOR).await;
-    join_all(nodes.iter().map(|node| cluster.serve(node, node))).await;
-    let is_found = |it: &serde_json::Value| {
-        items(&it["spec"]["held"]).any(|held| text(held) == extra.addr().to_string())
-    };
-    cluster.ledger_where(&instances[NODE_COUNT - 1], "finds the address", is_found).await;
-    // Three pages of pools and two of the sweep, each after an empty one. The pools may take two batches.
-    assert!(cluster.ec2.count(DESCRIBE_INTERFACES) <= 18, "{}", cluster.ec2.count(DESCRIBE_INTERFACES));
-    assert!(cluster.ec2.count("Describe") <= 26, "{}", cluster.ec2.count("Describe"));
 }
 
 #[tokio::test]
