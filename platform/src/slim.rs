@@ -56,18 +56,21 @@ pub fn metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta
         labels: Option<Map>,
         annotations: Option<Map>,
         deletion_timestamp: Option<Time>,
+        deletion_grace_period_seconds: Option<i64>,
+        finalizers: Option<Vec<String>>,
     }
 
-    let Wanted { name, namespace, uid, resource_version, labels, annotations, deletion_timestamp } =
-        Wanted::deserialize(deserializer)?;
+    let wanted = Wanted::deserialize(deserializer)?;
     Ok(ObjectMeta {
-        name,
-        namespace,
-        uid,
-        resource_version,
-        labels,
-        annotations,
-        deletion_timestamp,
+        name: wanted.name,
+        namespace: wanted.namespace,
+        uid: wanted.uid,
+        resource_version: wanted.resource_version,
+        labels: wanted.labels,
+        annotations: wanted.annotations,
+        deletion_timestamp: wanted.deletion_timestamp,
+        deletion_grace_period_seconds: wanted.deletion_grace_period_seconds,
+        finalizers: wanted.finalizers,
         ..ObjectMeta::default()
     })
 }

@@ -86,7 +86,9 @@ fn pod_chore(pod: &WatchedPod, node: &NodeFacts) -> Option<Chore> {
     if pod.metadata.deletion_timestamp.is_some() {
         // A kubelet reports the pod as ended, and only then removes it.
         let body = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid()}});
-        let step = if pod.has_finished() {
+        // The API server turns a patch of a pod that nothing holds into a delete by name, which can hit a successor.
+        let is_held = pod.metadata.deletion_grace_period_seconds > Some(0) || !pod.finalizers().is_empty();
+        let step = if pod.has_finished() || !is_held {
             Chore { method: "DELETE", path: path.clone(), body }
         } else {
             report(json!({"phase": "Failed"}))
@@ -109,5 +111,39 @@ async fn perform(api: &Api, Chore { method, path, body }: Chore) {
     let is_unanswered = |error| berth_platform::kubernetes::status(&error).is_none_or(|code| code >= 500);
     while api.send(method, &path, Some(&body)).await.is_err_and(is_unanswered) {
         tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chore_for_terminating(grace: u32, finalizers: &[&str], phase: &str) -> Chore {
+        let metadata = json!({
+            "name": "pod",
+            "namespace": "default",
+            "uid": "old",
+            "deletionTimestamp": "2026-01-01T00:00:00Z",
+            "deletionGracePeriodSeconds": grace,
+            "finalizers": finalizers,
+        });
+        let pod = json!({"metadata": metadata, "spec": {"nodeName": "node"}, "status": {"phase": phase}});
+        let node: SlimNode = serde_json::from_value(json!({"metadata": {"name": "node"}})).unwrap();
+        pod_chore(&serde_json::from_value(pod).unwrap(), &node.into()).unwrap()
+    }
+
+    #[test]
+    fn a_force_deleted_pod_is_removed_by_its_uid_and_never_patched() {
+        let chore = chore_for_terminating(0, &[], "Running");
+        assert_eq!((chore.method, &chore.body["preconditions"]), ("DELETE", &json!({"uid": "old"})));
+    }
+
+    #[test]
+    fn a_pod_that_its_grace_period_or_a_finalizer_holds_is_reported_as_ended_before_it_is_removed() {
+        for (grace, finalizers) in [(30, &[][..]), (0, &["batch.kubernetes.io/job-tracking"])] {
+            let chore = chore_for_terminating(grace, finalizers, "Running");
+            assert_eq!((chore.method, &chore.body["status"]), ("PATCH", &json!({"phase": "Failed"})));
+            assert_eq!(chore_for_terminating(grace, finalizers, "Failed").method, "DELETE");
+        }
     }
 }
