@@ -1,5 +1,7 @@
 //! What leaders tell `kubectl berth`. It goes on their Leases, so reading it needs neither a token for the
 //! allocator nor the right to read Secrets.
+//!
+//! Each note starts with `report.berth.internal/`, by which the elector keeps it from the next leader.
 
 use std::time::Duration;
 

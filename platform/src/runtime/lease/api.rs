@@ -11,7 +11,6 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use crate::runtime::kubernetes;
-use crate::runtime::lease::look::Look;
 use crate::runtime::mirror::watch_one;
 use crate::runtime::process::Process;
 
@@ -54,25 +53,18 @@ impl LeaseApi {
     }
 }
 
-/// Starts a watch, on the process's common client. The result is notified whenever the Lease is
-/// absent or has no holder.
-pub fn watch_for_vacancy(process: &Process) -> Arc<Notify> {
-    let vacated = Arc::new(Notify::new());
-    let notifier = vacated.clone();
+/// Starts a watch, on the process's common client. The result is notified whenever the Lease changes.
+///
+/// A standby counts the Lease's duration from when it reads a renewal, so it reads each one at once.
+pub fn watch_for_changes(process: &Process) -> Arc<Notify> {
+    let changed = Arc::new(Notify::new());
+    let notifier = changed.clone();
     let leases = Api::<Lease>::namespaced(process.client.clone(), &process.namespace);
     let mut followed = watch_one(leases, process.name);
     tokio::spawn(async move {
         while followed.changed().await.is_ok() {
-            let is_vacant = match &*followed.borrow() {
-                // The first list has not arrived yet.
-                None => false,
-                Some(None) => true,
-                Some(Some(lease)) => Look::from(lease).holder.is_none(),
-            };
-            if is_vacant {
-                notifier.notify_one();
-            }
+            notifier.notify_one();
         }
     });
-    vacated
+    changed
 }

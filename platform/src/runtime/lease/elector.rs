@@ -10,7 +10,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
-use crate::runtime::lease::api::watch_for_vacancy;
+use crate::runtime::lease::api::watch_for_changes;
 use crate::runtime::lease::candidate::Candidate;
 use crate::runtime::lease::gap::GapCheck;
 use crate::runtime::lease::holding::Holding;
@@ -25,7 +25,7 @@ const REPORT_PREFIX: &str = "report.berth.internal/";
 pub struct Elector {
     process: Process,
     candidate: Candidate,
-    vacated: Arc<Notify>,
+    changed: Arc<Notify>,
     leading: Gauge,
     lapses: Counter,
 }
@@ -44,7 +44,7 @@ impl Elector {
         Self {
             process: process.clone(),
             candidate: Candidate::new(process),
-            vacated: watch_for_vacancy(process),
+            changed: watch_for_changes(process),
             leading: process.metrics.add("berth_leader", "Whether this replica holds its Lease"),
             lapses: process.metrics.add("berth_lease_lapses", "Times that a late renewal paused the leader"),
         }
@@ -138,7 +138,7 @@ impl Elector {
             }
             tokio::select! {
                 () = sleep_until(next_attempt) => {}
-                () = self.vacated.notified() => {}
+                () = self.changed.notified() => {}
             }
         }
     }

@@ -4,17 +4,20 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::response::{IntoResponse, Response};
+use axum::routing::get;
 use axum::{Json, Router};
-use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all};
-use http::{Method, StatusCode};
+use futures::{FutureExt, TryStreamExt};
+use http::{Method, StatusCode, Uri};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Client;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::sync::broadcast;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_stream::wrappers::BroadcastStream;
 
 use super::look::Look;
 use super::{Elector, Term};
@@ -22,6 +25,7 @@ use crate::runtime::flags::LeaseFlags;
 use crate::runtime::process::Process;
 
 const EPOCH: &str = "epoch";
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
 
 #[derive(Default)]
 struct State {
@@ -34,6 +38,8 @@ struct State {
     is_deed_changed: bool,
     is_gap_check_failing: bool,
     event_reasons: Vec<Value>,
+    /// Each write, for the watches. Without it, lists and watches hang.
+    writes: Option<broadcast::Sender<Lease>>,
 }
 
 impl State {
@@ -56,6 +62,9 @@ impl State {
         lease.metadata.uid.get_or_insert(format!("uid-{}", self.revision));
         lease.metadata.resource_version = Some(self.revision.to_string());
         self.lease = Some(lease.clone());
+        if let Some(writes) = &self.writes {
+            _ = writes.send(lease.clone());
+        }
         Json(lease).into_response()
     }
 
@@ -86,12 +95,24 @@ impl Server {
         self.0.lock().answer(&method, &body)
     }
 
-    /// It takes events, and answers nothing else. So a renewal that used it would hang.
+    /// It takes events and may serve watches, and answers nothing else. So a renewal that used it would hang.
     fn common_client(&self) -> Client {
+        let watched = self.clone();
         let server = self.clone();
-        let handler = move |method: Method, body: Bytes| server.clone().take_event(method, body);
-        let service: Router = Router::new().fallback(handler);
+        let service: Router = Router::new()
+            .route(LEASES, get(move |uri: Uri| watched.clone().list_or_watch(uri)))
+            .fallback(move |method: Method, body: Bytes| server.clone().take_event(method, body));
         Client::new(service, "default")
+    }
+
+    async fn list_or_watch(self, uri: Uri) -> Response {
+        let writes = self.0.lock().writes.clone();
+        let Some(writes) = writes else { return pending().await };
+        if !uri.to_string().contains("watch=true") {
+            return Json(json!({"metadata": {"resourceVersion": "1"}, "items": []})).into_response();
+        }
+        let line = |lease| format!("{}\n", json!({"type": "MODIFIED", "object": lease}));
+        Body::from_stream(BroadcastStream::new(writes.subscribe()).map_ok(line)).into_response()
     }
 
     async fn take_event(self, method: Method, body: Bytes) -> Bytes {
@@ -360,6 +381,23 @@ async fn a_frozen_leader_is_replaced_within_eight_seconds_and_never_acts_once_th
     assert!(!is_live_again);
     assert_eq!(pair.leader.term_count(), 1);
     assert!(pair.standby.is_live());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_counts_the_duration_from_the_last_renewal_wherever_its_own_reads_fall() {
+    for standby_starts_after in [0.1, 0.5, 0.9] {
+        let server = Server::default();
+        server.0.lock().writes = Some(broadcast::Sender::new(16));
+        let mut leader = Replica::new(&server, LeaseFlags::default());
+        run(standby_starts_after, &mut [&mut leader]).await;
+        let mut standby = Replica::new(&server, LeaseFlags::default());
+        // The leader dies just after its renewal at 3 s.
+        run(3.01 - standby_starts_after, &mut [&mut leader, &mut standby]).await;
+        run(6.95, &mut [&mut standby]).await;
+        assert!(!standby.is_live());
+        run(0.1, &mut [&mut standby]).await;
+        assert!(standby.is_live(), "it started after {standby_starts_after} s");
+    }
 }
 
 #[tokio::test(start_paused = true)]

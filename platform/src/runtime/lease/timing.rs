@@ -12,8 +12,8 @@ const LONGEST_RENEWAL_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct Timing {
-    /// A standby takes a Lease that it has seen unchanged for this long. With one renewal period to
-    /// notice, a killed leader is replaced within 8 s by default.
+    /// A standby takes a Lease that it has seen unchanged for this long. Its watch shows each renewal
+    /// at once. Without the watch, it notices up to one renewal period later.
     pub duration: Duration,
     /// A leader acts for this long after it sent a renewal that succeeded. It is less than
     /// `duration`, so the leader has stopped before a standby starts.
