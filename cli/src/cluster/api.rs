@@ -2,14 +2,16 @@
 
 use std::error::Error;
 use std::marker::PhantomData;
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use berth_platform::kubernetes::{self, Lister, Page};
 use berth_platform::pod::{PodFacts, PodLister};
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::{GetParams, ListParams, ObjectList, Request};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::{Api, Client, Config};
 use serde::de::DeserializeOwned;
 
 use crate::flags::Flags;
@@ -59,8 +61,18 @@ impl Cluster {
     /// Every pod that has not finished, bound or not.
     pub async fn pods(&self) -> anyhow::Result<Vec<PodFacts>> {
         let lister = PodLister::new(self.client.clone());
-        // Whole, and from the API server's cache. A paged list may have to be read from etcd.
-        let page = lister.page(&ListParams::default().fields(NOT_FINISHED).match_any()).await;
+        self.cached(&lister, NOT_FINISHED).await
+    }
+
+    /// The pods that have not finished, and whose status shows this address.
+    pub async fn pods_with_ip(&self, address: Ipv4Addr) -> anyhow::Result<Vec<Pod>> {
+        let lister = Api::<Pod>::all(self.client.clone());
+        self.cached(&lister, &format!("status.podIP={address},{NOT_FINISHED}")).await
+    }
+
+    /// One list, from the API server's cache. A paged list may have to be read from etcd.
+    async fn cached<L: Lister>(&self, lister: &L, fields: &str) -> anyhow::Result<Vec<L::Item>> {
+        let page = lister.page(&ListParams::default().fields(fields).match_any()).await;
         Ok(page.map_err(|error| self.explain(&error))?.items)
     }
 

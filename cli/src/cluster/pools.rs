@@ -4,7 +4,8 @@ use std::net::Ipv4Addr;
 
 use berth_pool::Slot;
 use kube::api::ObjectMeta;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 use super::api::Cluster;
 
@@ -15,8 +16,15 @@ const LEDGERS: &str = "/apis/berth.internal/v1alpha1/nodeaddresspools";
 pub struct Pool {
     #[serde(deserialize_with = "berth_platform::slim::metadata")]
     metadata: ObjectMeta,
+    #[serde(deserialize_with = "empty_if_unreadable")]
     pub spec: Spec,
     pub status: Status,
+}
+
+/// The API server does not check a ledger's lists, and one bad edit must not hide every other pool. The
+/// allocator reports such a ledger, and replaces it.
+fn empty_if_unreadable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Spec, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(deserializer)?).unwrap_or_default())
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -117,5 +125,19 @@ impl Totals {
             totals.cooling += status.cooling;
         }
         totals
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn one_unreadable_ledger_hides_no_other() {
+        let ledgers = json!([{"spec": {"held": "10.0.0.7"}}, {"spec": {"held": ["10.0.0.8"]}}]);
+        let pools: Vec<Pool> = serde_json::from_value(ledgers).unwrap();
+        assert!(pools[1].holds(Ipv4Addr::new(10, 0, 0, 8)));
     }
 }

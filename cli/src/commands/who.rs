@@ -32,12 +32,11 @@ const NOT_ON_ENI: &str = "not-on-eni";
 
 pub async fn ask(cluster: &Cluster, address: Ipv4Addr) -> anyhow::Result<Who> {
     let text = address.to_string();
-    let by_status = format!("status.podIP={text},status.phase!=Succeeded,status.phase!=Failed");
     let (pools, pods, nodes, running) = tokio::try_join!(
         Pool::all(cluster),
         cluster.pods(),
         Node::all(cluster),
-        cluster.list::<Pod>("/api/v1/pods", &by_status),
+        cluster.pods_with_ip(address),
     )?;
     let mut holders: Vec<_> = pools.iter().flat_map(|pool| in_pool(pool, address)).collect();
     // No ledger lists what another controller, or the VPC CNI, has given out.
