@@ -57,22 +57,49 @@ impl Certificate {
     }
 }
 
-/// Fails unless the key matches the certificate, so a half-replaced pair is never served.
+/// The two files, as they were read.
+#[derive(Default, PartialEq)]
+struct Pem {
+    chain: Vec<u8>,
+    key: Vec<u8>,
+}
+
+impl Pem {
+    fn read(folder: &Path) -> io::Result<Self> {
+        Ok(Self {
+            chain: std::fs::read(folder.join("tls.crt"))?,
+            key: std::fs::read(folder.join("tls.key"))?,
+        })
+    }
+
+    /// Fails unless the key matches the certificate, so a half-replaced pair is never served.
+    fn parse(&self) -> anyhow::Result<Arc<CertifiedKey>> {
+        let chain = CertificateDer::pem_slice_iter(&self.chain).collect::<Result<_, _>>()?;
+        let key = PrivateKeyDer::from_pem_slice(&self.key)?;
+        Ok(Arc::new(CertifiedKey::from_der(chain, key, &default_provider())?))
+    }
+}
+
 fn load(folder: &Path) -> anyhow::Result<Arc<CertifiedKey>> {
-    let chain = CertificateDer::pem_file_iter(folder.join("tls.crt"))?.collect::<Result<_, _>>()?;
-    let key = PrivateKeyDer::from_pem_file(folder.join("tls.key"))?;
-    Ok(Arc::new(CertifiedKey::from_der(chain, key, &default_provider())?))
+    Pem::read(folder)?.parse()
 }
 
 async fn reload(folder: PathBuf, served: Arc<Reloaded>) {
+    let mut in_use = Pem::default();
+    // Checking a key takes milliseconds, in which no call is answered. So only a changed one is checked.
+    let mut load_if_changed = || {
+        let found = Pem::read(&folder)?;
+        if found != in_use {
+            *served.0.lock() = found.parse()?;
+            in_use = found;
+        }
+        anyhow::Ok(())
+    };
     let mut was_failing = false;
     loop {
         tokio::time::sleep(RELOAD_EVERY).await;
-        match load(&folder) {
-            Ok(pair) => {
-                *served.0.lock() = pair;
-                was_failing = false;
-            }
+        match load_if_changed() {
+            Ok(()) => was_failing = false,
             Err(error) => {
                 if !was_failing {
                     tracing::warn!(%error, ?folder, "the new certificate is unusable; the last good one stays");
