@@ -95,7 +95,7 @@ impl Caches {
     }
 }
 
-/// Live pods by UID, since names are reused, and by node.
+/// Live pods by UID, since names are reused, and by node. Bystanders are not among them.
 #[derive(Default)]
 pub struct Pods {
     pub by_uid: Mirror<Uid, PodFacts>,

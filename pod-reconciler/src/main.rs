@@ -6,6 +6,7 @@
 //! `eviction` runs beside them.
 
 mod assign;
+mod bystanders;
 mod caches;
 mod cause;
 mod eviction;

@@ -16,6 +16,7 @@ use kube::Api;
 use kube::runtime::watcher;
 
 use crate::assign::Assigner;
+use crate::bystanders::Bystanders;
 use crate::caches::Caches;
 use crate::eviction::Evictor;
 use crate::flags::Policy;
@@ -52,6 +53,7 @@ struct Reconciler {
     process: Process,
     allocator: Allocator,
     caches: Arc<Caches>,
+    bystanders: Bystanders,
     queue: Arc<Queue<Work>>,
     assigner: Assigner,
     freer: Freer,
@@ -86,14 +88,28 @@ impl Reconciler {
             Syncer::new(&process, allocator.clone(), caches.clone(), queue.clone(), policy.sync_interval);
         let evictor =
             Evictor::new(&process, caches.clone(), assigner.waits().clone(), policy.evict_starved_pods);
-        Self { process, allocator, caches, queue, assigner, freer, syncer, evictor }
+        let bystanders = Bystanders::default();
+        Self { process, allocator, caches, bystanders, queue, assigner, freer, syncer, evictor }
     }
 
     async fn follow_pods(self: Arc<Self>) {
+        // Only a pod on a known node can be left out.
+        self.caches.nodes.listed().await;
+        loop {
+            tokio::select! {
+                () = self.list_and_watch_pods() => {}
+                () = self.bystanders.until_list_is_needed() => {}
+            }
+        }
+    }
+
+    async fn list_and_watch_pods(&self) {
         let api = Api::<SlimPod>::all(self.process.client.clone());
         let lister = PodLister::new(self.process.client.clone());
         let config = watcher::Config::default().fields(LIVE);
-        let reduce = |pod: PodFacts| Some((pod.uid.clone(), pod));
+        let reduce = |pod: PodFacts| {
+            if self.bystanders.leave_out(&pod, &self.caches) { None } else { Some((pod.uid.clone(), pod)) }
+        };
         let report = |change| {
             for update in self.caches.pods.apply(change) {
                 self.pod_changed(update);
@@ -109,7 +125,10 @@ impl Reconciler {
             Some((node.name.clone(), node))
         };
         let report = |change| {
-            for (name, ..) in self.caches.nodes.apply(change) {
+            for (name, _, new) in self.caches.nodes.apply(change) {
+                if let Some(node) = new {
+                    self.bystanders.node_changed(&node);
+                }
                 self.wake_pods_on(&name);
             }
         };

@@ -31,6 +31,19 @@ async fn capacity_comes_from_ec2_and_is_restored() {
 }
 
 #[tokio::test]
+async fn a_pod_that_was_left_out_of_the_cache_is_served_once_its_node_turns_out_to_run_windows() {
+    let cluster = Setup::default().no_kubelet().start().await;
+    cluster.add_node(Node::linux("mislabelled")).await.unwrap();
+    cluster.warm_node("windows", "m5.large").await;
+    cluster.create_unrequesting_pod("bystander", "mislabelled").await;
+    // The watch shows pods in order, so it has passed the first once this one is served.
+    cluster.serve("later", "windows").await;
+    let relabelled = json!({"metadata": {"labels": {"kubernetes.io/os": "windows"}}});
+    cluster.api.patch(NODES, "mislabelled", relabelled).await.unwrap();
+    cluster.address("bystander").await;
+}
+
+#[tokio::test]
 async fn odd_nodes_and_odd_settings_affect_nothing_else() {
     let cluster = Setup::default().start().await;
     let odd = [
