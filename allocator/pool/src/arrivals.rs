@@ -33,6 +33,10 @@ impl Arrivals {
         self.0.truncate(self.within(kept_for.max(RECENT), now));
     }
 
+    pub fn latest(&self) -> Option<Moment> {
+        self.0.front().copied()
+    }
+
     pub fn within(&self, span: Duration, now: Moment) -> usize {
         self.0.partition_point(|at| now < *at + span)
     }
@@ -51,6 +55,6 @@ impl Arrivals {
 
     /// Until when to hold a top-up that has been due since `due`.
     pub fn hold(&self, due: Moment) -> Moment {
-        self.0.front().map_or(due, |last| (*last + LULL).min(due + LONGEST_HOLD))
+        self.latest().map_or(due, |last| (last + LULL).min(due + LONGEST_HOLD))
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A driver gives a [`PoolMachine`] inputs and the time, and carries out the [`Effect`]s that come
 //! out. Every rule that the guarantees rest on lives here, so the allocator and the simulation run
-//! the same logic. [`Subnet`], [`TokenQueue`] and [`Witness`] are what pools share.
+//! the same logic. [`Subnet`], [`TokenQueue`], [`Rush`] and [`Witness`] are what pools share.
 
 mod arrivals;
 mod backoff;
@@ -19,6 +19,7 @@ mod pool;
 mod probes;
 mod record;
 mod reserve;
+mod rush;
 mod seal;
 mod slot;
 mod subnet;
@@ -44,6 +45,7 @@ pub use pool::Pool;
 pub use probes::Probe;
 pub use record::{Contradiction, Record};
 pub use reserve::Headroom;
+pub use rush::Rush;
 pub use seal::{Edition, Ledger, Seal};
 pub use slot::{MalformedSlot, Mode, Slot};
 pub use subnet::{Advice, Standing, Subnet};

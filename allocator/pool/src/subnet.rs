@@ -80,6 +80,11 @@ impl Subnet {
         self.free
     }
 
+    /// The most that each of so many pools may take on a guess. Half of what is free stays free.
+    pub fn room_to_guess(&self, pools: usize) -> usize {
+        self.free.unwrap_or(0) / (2 * pools.max(1))
+    }
+
     pub fn counted(&mut self, free: usize) {
         self.free = Some(free);
     }
@@ -260,6 +265,14 @@ mod tests {
         subnet.refused(7, NOW);
         let advice = subnet.advise(&[pool(9, 0, 0), pool(0, 0, 0), pool(20, 0, 0)], CALM, NOW);
         assert_eq!((advice[0].share, advice[2].share), (Some(3), Some(3)));
+    }
+
+    #[test]
+    fn guesses_take_at_most_half_of_what_is_known_to_be_free() {
+        let mut subnet = Subnet::new(4096);
+        assert_eq!(subnet.room_to_guess(100), 0);
+        subnet.counted(1000);
+        assert_eq!(subnet.room_to_guess(100), 5);
     }
 
     #[test]

@@ -56,6 +56,8 @@ impl LaneMetrics {
 }
 
 pub struct Lane {
+    /// Calls a second that the quota allows.
+    pub rate: f64,
     action: &'static str,
     metrics: LaneMetrics,
     /// Each holder of a ticket has the signal that tells it that it is now first.
@@ -96,7 +98,7 @@ impl Lane {
         for counters in [&metrics.throttles, &metrics.failures, &metrics.errors] {
             counters.get_or_create_owned(&[("action", action)]);
         }
-        Self { action, metrics: metrics.clone(), tokens: Mutex::new(TokenQueue::new(budget)) }
+        Self { rate, action, metrics: metrics.clone(), tokens: Mutex::new(TokenQueue::new(budget)) }
     }
 
     /// Waits for a token: by priority, then in order of arrival.

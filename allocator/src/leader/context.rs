@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use berth_platform::lease::Term;
+use berth_pool::Rush;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::directory::Directory;
@@ -18,6 +20,7 @@ pub(super) struct Context {
     pub ledgers: Arc<Ledgers>,
     pub directory: Arc<Directory>,
     pub subnets: Arc<Subnets>,
+    pub rush: Mutex<Rush>,
 }
 
 impl Context {

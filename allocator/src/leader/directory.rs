@@ -2,19 +2,25 @@
 //!
 //! A watcher's backlog holds the ids of the pools that changed, each once, and not the changes
 //! themselves. So a slow watcher skips to each pool's latest state, and its backlog stays small.
+//!
+//! Every pod changes its pool's counts, and no reconciler acts on those at once. So such changes are
+//! gathered for a moment and sent together, which spares each reconciler a wake-up for every pod.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use berth_proto::Refusal;
 use berth_proto::v1::watch_pools_response::Event;
-use berth_proto::v1::{Pool, Reason};
+use berth_proto::v1::{Counts, Pool, Reason};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
 /// Four times the pools of the largest cluster. A backlog gets this long only if its watcher stops
 /// reading while pools keep coming and going.
 const LARGEST_BACKLOG: usize = 20_000;
+const GATHER_COUNTS_FOR: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Directory {
@@ -26,6 +32,25 @@ pub struct Directory {
 struct Owed {
     backlog: Mutex<Backlog>,
     wake: Notify,
+    /// Ends the gathering of changes.
+    hurry: Notify,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Urgency {
+    Routine,
+    Prompt,
+}
+
+impl Urgency {
+    fn of_change(old: &Pool, new: &Pool) -> Self {
+        let without_use = |pool: &Pool| {
+            let Counts { capacity, drifted, .. } = pool.counts.unwrap_or_default();
+            Pool { counts: Some(Counts { capacity, drifted, ..Counts::default() }), ..pool.clone() }
+        };
+        let is_routine = old.node_capacity() == new.node_capacity() && without_use(old) == without_use(new);
+        if is_routine { Self::Routine } else { Self::Prompt }
+    }
 }
 
 enum Entry {
@@ -80,21 +105,27 @@ impl Directory {
 
     pub fn publish(&self, pool: Pool) {
         let mut pools = self.pools.lock();
-        if pools.get(&pool.instance_id) != Some(&pool) {
-            self.announce(&pool.instance_id);
-            pools.insert(pool.instance_id.clone(), pool);
-        }
+        let urgency = match pools.get(&pool.instance_id) {
+            Some(old) if *old == pool => return,
+            Some(old) => Urgency::of_change(old, &pool),
+            None => Urgency::Prompt,
+        };
+        self.announce(&pool.instance_id, urgency);
+        pools.insert(pool.instance_id.clone(), pool);
     }
 
     pub fn remove(&self, instance: &str) {
         self.pools.lock().remove(instance);
-        self.announce(instance);
+        self.announce(instance, Urgency::Prompt);
     }
 
-    fn announce(&self, instance: &str) {
+    fn announce(&self, instance: &str, urgency: Urgency) {
         for owed in self.watchers.lock().iter().filter_map(Weak::upgrade) {
             owed.backlog.lock().add(instance);
             owed.wake.notify_one();
+            if urgency == Urgency::Prompt {
+                owed.hurry.notify_one();
+            }
         }
     }
 
@@ -107,7 +138,7 @@ impl Directory {
             backlog.add(instance);
         }
         backlog.order.push_back(Entry::EndOfListing);
-        let owed = Arc::new(Owed { backlog: Mutex::new(backlog), wake: Notify::new() });
+        let owed = Arc::new(Owed { backlog: Mutex::new(backlog), wake: Notify::new(), hurry: Notify::new() });
         watchers.push(Arc::downgrade(&owed));
         Watcher { directory: self.clone(), owed }
     }
@@ -120,7 +151,10 @@ impl Watcher {
             match next {
                 Some(Entry::Pool(instance)) => return Ok(self.latest(instance)),
                 Some(Entry::EndOfListing) => return Ok(Event::Listed(true)),
-                None => self.owed.wake.notified().await,
+                None => {
+                    self.owed.wake.notified().await;
+                    _ = timeout(GATHER_COUNTS_FOR, self.owed.hurry.notified()).await;
+                }
             }
         }
     }
@@ -154,6 +188,32 @@ mod tests {
         assert_eq!(watcher.next().await.unwrap(), Event::Listed(true));
         assert_eq!(watcher.next().await.unwrap(), Event::Pool(pool("i-1", 100_000)));
         assert!(watcher.next().now_or_never().is_none());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_change_in_the_use_of_addresses_waits_to_be_sent() {
+        let with_counts = |used, drifted| {
+            let counts = Counts { capacity: 9, used, drifted, ..Counts::default() };
+            Pool { counts: Some(counts), demand: Some(Default::default()), ..pool("i-1", 0) }
+        };
+        let directory = Arc::new(Directory::default());
+        directory.publish(with_counts(0, 0));
+        let watcher = directory.clone().watch();
+        while watcher.next().await.unwrap() != Event::Listed(true) {}
+        let changes = [
+            (with_counts(1, 0), GATHER_COUNTS_FOR),
+            (with_counts(1, 1), Duration::ZERO),
+            // More pods than the limit raise the node's capacity.
+            (with_counts(10, 1), Duration::ZERO),
+            (Pool { sync_token: "new".to_owned(), ..with_counts(10, 1) }, Duration::ZERO),
+        ];
+        for (changed, delay) in changes {
+            let began = tokio::time::Instant::now();
+            let (event, ()) =
+                tokio::join!(biased; watcher.next(), async { directory.publish(changed.clone()) });
+            assert_eq!(event.unwrap(), Event::Pool(changed));
+            assert_eq!(began.elapsed(), delay);
+        }
     }
 
     #[tokio::test]

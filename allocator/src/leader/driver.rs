@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use berth_platform::telemetry;
 use berth_pool::{
-    Effect, Failure, Interface, LedgerCall, LedgerOutcome, Moment, Mutation, Pool, Probe, Seal, Slot, Want,
+    Effect, Failure, Interface, LedgerCall, LedgerOutcome, Moment, Mutation, Pool, Probe, Seal, Slot,
+    SubnetId, Want,
 };
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -56,9 +57,7 @@ pub(super) async fn run(context: Arc<Context>, handle: &PoolHandle) -> Exit {
     let mut outcome = Outcome::Woken;
     while !driver.context.scope.is_cancelled() {
         if matches!(outcome, Outcome::Token) {
-            // Other pools may have used the headroom up while this one queued.
-            let headroom = driver.context.subnets.headroom(&subnet);
-            handle.state.lock().machine.limit_growth(headroom);
+            driver.prepare_for_token(handle, &subnet);
         }
         if let Outcome::Ledger(reply) = &outcome {
             trail.follow(reply);
@@ -86,6 +85,7 @@ pub(super) async fn run(context: Arc<Context>, handle: &PoolHandle) -> Exit {
                     }
                 }
             }
+            driver.context.rush.lock().observe(state.machine.pool(), now);
             driver.context.directory.publish(state.summary());
             state.machine.next_deadline(now)
         };
@@ -130,6 +130,17 @@ impl Driver {
             () = handle.wake.notified() => Outcome::Woken,
             () = timer, if deadline.is_some() => Outcome::Woken,
         }
+    }
+
+    /// Tells the pool what the others have done while it queued.
+    fn prepare_for_token(&self, handle: &PoolHandle, subnet: &SubnetId) {
+        let Context { subnets, rush, .. } = &*self.context;
+        let headroom = subnets.headroom(subnet);
+        let room = subnets.room_to_guess(subnet);
+        let expected = rush.lock().pods_to_expect(clock::now());
+        let machine = &mut handle.state.lock().machine;
+        machine.limit_growth(headroom);
+        machine.expect_pods(expected.min(room));
     }
 
     fn mutate(&mut self, pool: &Pool, mutation: Mutation) {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use berth_platform::health::{BEAT, Health};
 use berth_platform::lease::Term;
-use berth_pool::{InstanceId, LedgerCall, NodeRef, Pool, PoolMachine, Settings, Start, Tenure};
+use berth_pool::{Action, InstanceId, LedgerCall, NodeRef, Pool, PoolMachine, Rush, Settings, Start, Tenure};
 use berth_proto::Refusal;
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -63,6 +63,7 @@ impl Leader {
             ledgers,
             directory: Arc::default(),
             subnets: subnets.clone(),
+            rush: Mutex::new(Rush::new(ec2.lane(Action::Assign).rate)),
         };
         let leader = Arc::new(Self { context: Arc::new(context), tenure, start, pools: Mutex::default() });
         leader.open_ledgers();
@@ -158,7 +159,9 @@ impl Leader {
         let lookup = self.scope().run_until_cancelled(self.context.ec2.interface(instance)).await;
         let interface = lookup.ok_or_else(diagnosis::not_leader)??;
         let seed = fastrand::u64(..);
-        let pool = Pool::adopt(interface, node.clone(), settings, self.tenure.clone(), seed, clock::now());
+        let mut pool =
+            Pool::adopt(interface, node.clone(), settings, self.tenure.clone(), seed, clock::now());
+        pool.hold_top_ups(self.context.rush.lock().pool_adopted(clock::now()));
         let machine =
             PoolMachine::adopt(pool, &self.context.ledgers.witness.lock(), self.start, clock::now());
         Ok(self.open(machine))

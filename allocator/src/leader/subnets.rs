@@ -77,6 +77,10 @@ impl Subnets {
         self.all.lock().get(id).map(|entry| entry.subnet.headroom()).unwrap_or_default()
     }
 
+    pub(super) fn room_to_guess(&self, id: &SubnetId) -> usize {
+        self.all.lock().get(id).map_or(0, |entry| entry.subnet.room_to_guess(entry.pools.len()))
+    }
+
     pub(super) fn mutation_began(&self, id: &SubnetId, mutation: &Mutation) {
         if let Some(entry) = self.all.lock().get_mut(id) {
             entry.subnet.mutation_began(mutation, clock::now());
@@ -143,9 +147,11 @@ impl Entry {
             return;
         }
         let standings: Vec<_> = self.pools.values().map(|pool| pool.read(Pool::standing)).collect();
-        let kinds: Vec<_> = self.pools.values().map(|pool| pool.read(Pool::spare_kind)).collect();
         let mut advice = self.subnet.advise(&standings, calm, now);
-        self.subnet.restore_reserve(&mut advice, &standings, &kinds);
+        if self.subnet.missing_from_reserve() > 0 {
+            let kinds: Vec<_> = self.pools.values().map(|pool| pool.read(Pool::spare_kind)).collect();
+            self.subnet.restore_reserve(&mut advice, &standings, &kinds);
+        }
         let headroom = self.subnet.headroom();
         let supply = self.subnet.supply(&standings, now);
         for (pool, advice) in self.pools.values().zip(advice) {

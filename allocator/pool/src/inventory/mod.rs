@@ -124,11 +124,10 @@ impl Inventory {
 
     pub fn census(&self, kind: Mode) -> Census {
         let mut census = Census::default();
-        for slot in self.slots.held(kind) {
-            let tally = self.uses.tally(slot);
+        for tally in self.uses.tallies(self.slots.held(kind)) {
             census.slots += 1;
             census.used += tally.claimed;
-            census.warm += slot.size() - tally.total();
+            census.warm += kind.addresses_per_slot() - tally.total();
             if tally.total() == 0 {
                 census.idle_slots += 1;
             } else if tally.total() == tally.quarantined {

@@ -44,6 +44,18 @@ pub(super) struct Tally {
 }
 
 impl Tally {
+    fn of<'a>(uses: impl Iterator<Item = &'a Use>) -> Self {
+        let mut tally = Self::default();
+        for usage in uses {
+            match usage {
+                Use::Claimed { .. } => tally.claimed += 1,
+                Use::Cooling { .. } => tally.cooling += 1,
+                Use::Quarantined { .. } | Use::Unvetted => tally.quarantined += 1,
+            }
+        }
+        tally
+    }
+
     pub fn total(&self) -> usize {
         self.claimed + self.cooling + self.quarantined
     }
@@ -211,15 +223,18 @@ impl Uses {
     }
 
     pub(super) fn tally(&self, slot: Slot) -> Tally {
-        let mut tally = Tally::default();
-        for (_, usage) in self.0.range(slot.addresses()) {
-            match usage {
-                Use::Claimed { .. } => tally.claimed += 1,
-                Use::Cooling { .. } => tally.cooling += 1,
-                Use::Quarantined { .. } | Use::Unvetted => tally.quarantined += 1,
-            }
-        }
-        tally
+        Tally::of(self.0.range(slot.addresses()).map(|(_, usage)| usage))
+    }
+
+    /// The tally of each slot, in one pass. The slots must ascend, and not overlap.
+    pub(super) fn tallies(&self, slots: impl Iterator<Item = Slot>) -> impl Iterator<Item = Tally> {
+        let mut uses = self.0.iter().peekable();
+        slots.map(move |slot| {
+            let addresses = slot.addresses();
+            while uses.next_if(|(address, _)| *address < addresses.start()).is_some() {}
+            let within = std::iter::from_fn(|| uses.next_if(|(address, _)| *address <= addresses.end()));
+            Tally::of(within.map(|(_, usage)| usage))
+        })
     }
 
     pub(super) fn is_idle(&self, slot: Slot) -> bool {

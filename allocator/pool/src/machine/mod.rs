@@ -174,6 +174,11 @@ impl PoolMachine {
         self.pool.limit_growth(headroom);
     }
 
+    /// Call this just before a token is granted, with what [`crate::Rush`] says.
+    pub fn expect_pods(&mut self, count: usize) {
+        self.pool.expect_pods(count);
+    }
+
     /// Something that the driver stores beside the record has changed.
     pub fn rewrite_ledger(&mut self) {
         self.pool.rewrite_ledger();

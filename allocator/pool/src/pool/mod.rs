@@ -197,7 +197,7 @@ impl Pool {
         }
         let stock = self.stock();
         self.plan.take_stock(&stock, now);
-        if self.plan.shortfall(&stock) == 0 {
+        if !self.plan.is_short() {
             self.backoffs.nothing_to_assign();
         }
         if [Mode::Secondary, Mode::Prefix].iter().all(|kind| self.plan.allowance(*kind, &stock) == 0) {
@@ -557,6 +557,16 @@ impl Pool {
         self.plan.headroom = headroom;
     }
 
+    /// The next Assign provides for at least this many more pods, unless the subnet is tight.
+    pub fn expect_pods(&mut self, count: usize) {
+        self.plan.fewest_expected = count;
+    }
+
+    /// Before this time, only a waiting pod makes the pool grow.
+    pub fn hold_top_ups(&mut self, until: Moment) {
+        self.plan.no_top_up_before = until;
+    }
+
     pub(crate) fn report_supply(&mut self, supply: Supply) {
         self.shortage.supply = supply;
     }
@@ -604,6 +614,14 @@ impl Pool {
     /// Claims that are doubled or not on the interface. A sync says which pods they affect.
     pub fn unsound_claims(&self) -> usize {
         if self.is_verified() { self.inventory.unsound_claims(|address| self.is_lost(address)) } else { 0 }
+    }
+
+    pub(crate) fn last_arrival(&self) -> Option<Moment> {
+        self.plan.last_arrival()
+    }
+
+    pub(crate) fn is_short(&self) -> bool {
+        self.plan.is_short()
     }
 
     pub fn standing(&self) -> Standing {

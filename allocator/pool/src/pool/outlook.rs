@@ -25,15 +25,17 @@ fn is_due(retry_at: Option<Moment>, now: Moment) -> bool {
 impl Outlook<'_> {
     /// The token that the pool needs next. Growing comes before shrinking, unless the subnet is full.
     pub fn want(&self, now: Moment) -> Option<Want> {
-        let should_unassign = self.trust.may_release() && self.should_unassign(now);
+        let should_unassign = || self.trust.may_release() && self.should_unassign(now);
         // A probe may wait long for its turn, while other pools lack what this one could give back.
-        let gives_way = should_unassign
-            && self.probe(Action::Assign) == Some(Probe::Addresses)
-            && self.backoffs.failure(Action::Unassign).is_none();
-        if self.trust.may_assign() && self.kind_to_assign(now).is_some() && !gives_way {
+        let gives_way = || {
+            self.probe(Action::Assign) == Some(Probe::Addresses)
+                && self.backoffs.failure(Action::Unassign).is_none()
+                && should_unassign()
+        };
+        if self.trust.may_assign() && self.kind_to_assign(now).is_some() && !gives_way() {
             return Some(Want { action: Action::Assign, priority: self.assign_priority() });
         }
-        if should_unassign {
+        if should_unassign() {
             return Some(Want { action: Action::Unassign, priority: self.unassign_priority() });
         }
         None

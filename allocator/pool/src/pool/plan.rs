@@ -54,6 +54,9 @@ pub(super) struct Plan {
     arrivals: Arrivals,
     pub advice: Advice,
     pub headroom: Headroom,
+    /// The next Assign provides for at least this many more pods.
+    pub fewest_expected: usize,
+    pub no_top_up_before: Moment,
     short_since: Option<Moment>,
     /// For each slot of surplus, since when there have been that many. The oldest comes first.
     surplus_since: Vec<Moment>,
@@ -72,6 +75,8 @@ impl Plan {
             arrivals: Arrivals::default(),
             advice: Advice::default(),
             headroom: Headroom::default(),
+            fewest_expected: 0,
+            no_top_up_before: Moment::START,
             short_since: None,
             surplus_since: Vec::new(),
         }
@@ -86,6 +91,15 @@ impl Plan {
 
     pub fn pod_arrived(&mut self, now: Moment) {
         self.arrivals.note(now);
+    }
+
+    pub fn last_arrival(&self) -> Option<Moment> {
+        self.arrivals.latest()
+    }
+
+    /// Whether the pool had too little when it last took stock.
+    pub fn is_short(&self) -> bool {
+        self.short_since.is_some()
     }
 
     /// Notes since when the pool has had too little, or too much.
@@ -144,7 +158,7 @@ impl Plan {
         } else if subnet_is_tight {
             self.shortfall(stock)
         } else {
-            self.shortfall_expecting(self.arrivals.expected(now), stock)
+            self.shortfall_expecting(self.arrivals.expected(now).max(self.fewest_expected), stock)
         };
         let count = count.min(self.allowance(kind, stock));
         match self.advice.share {
@@ -155,7 +169,7 @@ impl Plan {
 
     /// Before this time, only a waiting pod makes the pool grow.
     pub fn top_up_at(&self) -> Option<Moment> {
-        self.short_since.map(|since| self.arrivals.hold(since))
+        self.short_since.map(|since| self.arrivals.hold(since).max(self.no_top_up_before))
     }
 
     /// Idle slots of `kind` that should go now.

@@ -13,6 +13,7 @@ mod releasing;
 mod reserve;
 mod restores;
 mod rig;
+mod rush;
 mod serving;
 mod shortage;
 mod targets_at_rest;

@@ -151,7 +151,7 @@ impl Rig {
         ))
     }
 
-    fn of(pool: Pool) -> Self {
+    pub fn of(pool: Pool) -> Self {
         Self { pool, now: Moment::START, writes: 0 }
     }
 

@@ -7,6 +7,8 @@ use berth_pool::*;
 use crate::world::*;
 
 const ADVISE_EVERY: Millis = 700;
+/// So low that two pools make a rush.
+const REFILL_FOR_A_RUSH: f64 = 0.25;
 
 impl World {
     pub fn start_allocator(&mut self, warm: bool) {
@@ -45,6 +47,7 @@ impl World {
             drivers: BTreeMap::new(),
             mirror: BTreeMap::new(),
             subnet,
+            rush: Rush::new(REFILL_FOR_A_RUSH),
             will_advise: false,
         };
         self.allocators.insert(serial, allocator);
@@ -135,7 +138,8 @@ impl World {
         let interface = self.nodes[node].interface.clone();
         let tenure = self.allocators[&allocator].tenure.clone();
         let now = self.clock(allocator);
-        let pool = Pool::adopt(interface, identity, settings, tenure, self.rng.u64(..), now);
+        let mut pool = Pool::adopt(interface, identity, settings, tenure, self.rng.u64(..), now);
+        pool.hold_top_ups(self.allocator(allocator).rush.pool_adopted(now));
         let process = &self.allocators[&allocator];
         self.open(allocator, node, PoolMachine::adopt(pool, &process.witness, process.start, now));
     }
@@ -152,7 +156,7 @@ impl World {
             wakes_at: None,
             published_sync_token: None,
         };
-        self.allocator(allocator).drivers.insert(node, driver);
+        self.allocator(allocator).drivers.insert(node, Box::new(driver));
         self.after(0, origin.gets(Outcome::Woken));
     }
 
@@ -232,7 +236,7 @@ impl World {
     }
 
     /// Carries out the machine's effects, and puts the driver back unless its pool has ended.
-    fn poll(&mut self, mut driver: Driver, now: Moment) {
+    fn poll(&mut self, mut driver: Box<Driver>, now: Moment) {
         let origin = driver.origin;
         let pool = driver.machine.pool();
         let unserved = pool.waiters().iter().filter(|waiter| !pool.has_claim(&waiter.pod.uid));
@@ -263,6 +267,7 @@ impl World {
             }
         }
         self.check_order_of_service(&waiters_before, driver.machine.pool());
+        self.allocator(origin.allocator).rush.observe(driver.machine.pool(), now);
         self.publish_sync_token(&mut driver);
         if let Some(deadline) = driver.machine.next_deadline(now) {
             self.wake_within(&mut driver, until(deadline, now));
@@ -333,7 +338,14 @@ impl World {
                 if driver.machine.pool().want(now).is_none_or(|want| want.action != action) {
                     self.totals.add(Count::TokensNoLongerWanted);
                 }
-                driver.machine.limit_growth(self.allocators[&driver.origin.allocator].subnet.headroom());
+                let process = self.allocator(driver.origin.allocator);
+                let room = process.subnet.room_to_guess(process.drivers.len() + 1);
+                let expected = process.rush.pods_to_expect(now).min(room);
+                driver.machine.expect_pods(expected);
+                driver.machine.limit_growth(process.subnet.headroom());
+                if expected > 0 {
+                    self.totals.add(Count::TokensInARush);
+                }
                 driver.machine.token_granted(now);
             }
         }

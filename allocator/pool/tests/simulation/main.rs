@@ -1,6 +1,7 @@
 //! The allocator's own state machines in a hostile world, in virtual time, from a seed.
 //!
-//! `cargo test -p berth-pool --test simulation -- --seeds 0..100000` runs a range of seeds.
+//! `cargo test -p berth-pool --test simulation --profile simulation -- --seeds 0..100000` runs a range of
+//! seeds, on every core.
 //!
 //! `world` holds the state of everything. `network` carries calls, `ec2` and `api_server` answer
 //! them, `reconcilers` and `driver` make them, `mishaps` and `restores` break things, and `checker` judges.
@@ -18,6 +19,8 @@ mod world;
 
 use std::ops::Range;
 use std::process::ExitCode;
+use std::sync::Mutex;
+use std::thread;
 
 use world::{Count, Totals};
 
@@ -35,31 +38,50 @@ fn seeds() -> Option<Range<u64>> {
     if seeds.is_empty() { None } else { Some(seeds) }
 }
 
+/// What the seeds so far have come to.
+#[derive(Default)]
+struct Score {
+    passed: u64,
+    failed: usize,
+    totals: Totals,
+}
+
+/// Takes seeds from `queue` until it is empty, or too many have failed.
+fn work(queue: &Mutex<Range<u64>>, score: &Mutex<Score>, trace: bool) {
+    while score.lock().unwrap().failed < MOST_FAILURES {
+        let Some(seed) = queue.lock().unwrap().next() else { return };
+        // A panic has printed its message already; what is missing is the seed.
+        let outcome = std::panic::catch_unwind(|| run::run(seed, trace));
+        let mut score = score.lock().unwrap();
+        match outcome {
+            Ok(totals) => {
+                score.passed += 1;
+                score.totals.add_all(&totals);
+            }
+            Err(_) => {
+                score.failed += 1;
+                println!("seed {seed} failed; replay it with --seeds {seed}..{} --trace", seed + 1);
+            }
+        }
+    }
+}
+
 fn main() -> ExitCode {
     let Some(seeds) = seeds() else {
         eprintln!("--seeds takes a range, such as 0..100000");
         return ExitCode::FAILURE;
     };
     let trace = std::env::args().any(|arg| arg == "--trace");
-    let mut passed = 0;
-    let mut failed = 0;
-    let mut totals = Totals::default();
-    for seed in seeds {
-        // A panic has printed its message already; what is missing is the seed.
-        match std::panic::catch_unwind(|| run::run(seed, trace)) {
-            Ok(run) => {
-                passed += 1;
-                totals.add_all(&run);
-            }
-            Err(_) => {
-                failed += 1;
-                println!("seed {seed} failed; replay it with --seeds {seed}..{} --trace", seed + 1);
-            }
+    // The traces of two seeds would mix.
+    let workers = if trace { 1 } else { thread::available_parallelism().map_or(1, usize::from) };
+    let queue = Mutex::new(seeds);
+    let score = Mutex::default();
+    thread::scope(|scope| {
+        for _ in 0..workers {
+            scope.spawn(|| work(&queue, &score, trace));
         }
-        if failed == MOST_FAILURES {
-            break;
-        }
-    }
+    });
+    let Score { passed, failed, totals } = score.into_inner().unwrap();
     println!("{totals}simulation: {passed} passed, {failed} failed");
     // A change that keeps the runs from reaching some situation would otherwise go unnoticed.
     if passed >= QUICK_SEEDS.end {

@@ -99,7 +99,7 @@ pub struct World {
     pub evidence: Evidence,
     pub totals: Totals,
     serial: usize,
-    queue: BTreeMap<(Millis, usize), Event>,
+    queue: BTreeMap<(Millis, usize), Box<Event>>,
     trace: bool,
 }
 
@@ -169,7 +169,7 @@ impl World {
 
     pub fn after(&mut self, delay: Millis, event: Event) {
         let serial = self.next_serial();
-        self.queue.insert((self.now + delay, serial), event);
+        self.queue.insert((self.now + delay, serial), Box::new(event));
     }
 
     pub fn soon(&mut self, event: Event) {
@@ -188,7 +188,7 @@ impl World {
             return None;
         };
         self.now = next.key().0;
-        Some(next.remove())
+        Some(*next.remove())
     }
 
     pub fn log(&self, what: std::fmt::Arguments<'_>) {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use berth_pool::{
-    Action, CallerId, PoolMachine, Probe, Start, Subnet, SyncToken, Tenure, Ticket, TokenQueue, Want, Witness,
+    Action, CallerId, PoolMachine, Probe, Rush, Start, Subnet, SyncToken, Tenure, Ticket, TokenQueue, Want,
+    Witness,
 };
 
 use super::event::{LedgerState, Origin};
@@ -14,12 +15,13 @@ pub struct Allocator {
     pub start: Start,
     pub clock: Clock,
     pub frozen_until: Millis,
-    /// By node.
-    pub drivers: BTreeMap<usize, Driver>,
+    /// By node. Boxed, because every step takes one out and puts it back.
+    pub drivers: BTreeMap<usize, Box<Driver>>,
     /// By node: what the watch has shown.
     pub mirror: BTreeMap<usize, LedgerState>,
     pub witness: Witness,
     pub subnet: Subnet,
+    pub rush: Rush,
     pub will_advise: bool,
     pub assign_tokens: TokenQueue<Origin>,
     pub unassign_tokens: TokenQueue<Origin>,

@@ -22,10 +22,11 @@ pub enum Count {
     AnnotationsWrittenAgain,
     NodesOutOfAddresses,
     PoolsEmptiedForTheReserve,
+    TokensInARush,
 }
 
 impl Count {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 19] = [
         Self::Steps,
         Self::PodsServed,
         Self::UnrequestedPodsServed,
@@ -44,6 +45,7 @@ impl Count {
         Self::AnnotationsWrittenAgain,
         Self::NodesOutOfAddresses,
         Self::PoolsEmptiedForTheReserve,
+        Self::TokensInARush,
     ];
 }
 
