@@ -8,6 +8,7 @@ mod schema;
 mod sealer;
 mod store;
 mod watched;
+mod writer;
 
 pub use schema::NodeAddressPool;
 pub use store::{Ledgers, Remarks};

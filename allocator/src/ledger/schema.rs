@@ -1,8 +1,8 @@
 //! `NodeAddressPool`, as it is stored. Users script against it: add fields, never rename one.
-//!
-//! Lists are atomic, which the API server updates about twice as fast as maps.
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps,
+};
 use kube::{CustomResource, CustomResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -31,8 +31,7 @@ use serde::{Deserialize, Serialize};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
-    /// The Nodes that the instance is registered as: nearly always one.
-    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    /// The name and uid of each Node that the instance is registered as: nearly always one.
     pub nodes: Vec<Node>,
     /// The node is no longer managed, and the pool gives its addresses back.
     #[serde(default)]
@@ -52,31 +51,24 @@ pub struct Spec {
     pub cluster: Option<String>,
     /// Addresses and /28 prefixes on the interface.
     #[serde(default)]
-    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     pub held: Vec<String>,
     /// Addresses and prefixes that pods use, but that EC2 no longer lists.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     pub missing: Vec<String>,
     /// Addresses and prefixes on their way back to EC2.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     pub releasing: Vec<String>,
     /// Addresses and prefixes given back so recently that a stale read could still show them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     pub released: Vec<String>,
-    /// Which pod holds which address. A held address that is in none of claims, cooling and quarantined is warm.
+    /// Each address in use, with its pod's namespace, name and uid. A held address that is in none of claims, cooling and quarantined is warm.
     #[serde(default)]
-    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     pub claims: Vec<Claim>,
     /// Addresses that rest after their pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     pub cooling: Vec<String>,
     /// Addresses of unknown past, which rest and are then checked against the pods.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     pub quarantined: Vec<String>,
 }
 
@@ -176,7 +168,24 @@ impl NodeAddressPool {
         let mut crd = Self::crd();
         for version in &mut crd.spec.versions {
             version.subresources = None;
+            let root = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut());
+            let spec = root.and_then(|root| root.properties.as_mut()?.get_mut("spec")?.properties.as_mut());
+            for field in spec.expect("the derived schema has a spec").values_mut() {
+                leave_content_unchecked(field);
+            }
         }
         crd
+    }
+}
+
+/// Checking each address and claim would be a quarter of what a write costs the API server. The allocator
+/// checks all that it reads anyway.
+fn leave_content_unchecked(field: &mut JSONSchemaProps) {
+    if matches!(field.type_.as_deref(), Some("array" | "object")) {
+        *field = JSONSchemaProps {
+            description: field.description.take(),
+            x_kubernetes_preserve_unknown_fields: Some(true),
+            ..JSONSchemaProps::default()
+        };
     }
 }

@@ -7,7 +7,7 @@ use berth_platform::mirror::{Mirror, Update};
 use berth_platform::process::Process;
 use berth_pool::{InstanceId, Ledger, LedgerCall, LedgerOutcome, Record, Seal, Stored, Version, Witness};
 use berth_proto::Refusal;
-use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, Preconditions};
 use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
@@ -16,9 +16,9 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::reports::Reports;
-use super::schema::NodeAddressPool;
 use super::sealer::Sealer;
 use super::watched::{self, Unchecked, Watched};
+use super::writer::Writer;
 use super::{codec, labels};
 use crate::clock;
 use crate::flags::ServeFlags;
@@ -40,7 +40,7 @@ pub struct Ledgers {
     pub witness: Arc<Mutex<Witness>>,
     pub reports: Reports,
     sealer: Sealer,
-    writes: Api<NodeAddressPool>,
+    writer: Arc<Writer>,
     reads: Api<Unchecked>,
     turns: Semaphore,
     write_seconds: Histogram,
@@ -56,12 +56,17 @@ impl Ledgers {
         let reads = Api::all(process.client.clone());
         let sealer = Sealer { cluster: flags.cluster_name.clone(), vpc: flags.vpc_id.to_string() };
         let witness = Arc::new(Mutex::new(Witness::new(flags.describe_staleness)));
+        let writer = Arc::new(Writer::new(process.client.clone()));
         let take_in = {
+            let writer = writer.clone();
             let sealer = sealer.clone();
             let witness = witness.clone();
             move |(name, _, new): Update<String, Watched>| {
                 match new.and_then(|watched| watched.open(&sealer).ok()) {
-                    Some(ledger) => witness.lock().saw(&ledger, clock::now()),
+                    Some(ledger) => {
+                        writer.note_seal(ledger.seal.is_some());
+                        witness.lock().saw(&ledger, clock::now());
+                    }
                     None => {
                         if let Ok(instance) = name.parse() {
                             witness.lock().saw_deletion(&instance, clock::now());
@@ -76,7 +81,7 @@ impl Ledgers {
             witness,
             reports: Reports::new(process),
             sealer,
-            writes: Api::all(process.client.clone()),
+            writer,
             reads,
             turns: Semaphore::new(CALLS_IN_FLIGHT),
             write_seconds: process.metrics.register(
@@ -154,27 +159,20 @@ impl Ledgers {
         remarks: Remarks,
     ) -> kube::Result<LedgerOutcome> {
         let began = Instant::now();
-        let name = record.interface.instance.as_str();
-        let params = PostParams::default();
         let mut object = codec::encode(&record, remarks.starved);
         object.spec.policy = remarks.policy.as_deref().map(str::to_owned);
         object.metadata.labels = Some(labels::of(&record));
         self.sealer.stamp(&mut object, seal.as_ref());
         object.metadata.resource_version = replaces.map(|version| version.0);
-        // One empty entry tells the API server to track no field managers, which nothing reads.
-        object.metadata.managed_fields = Some(vec![Default::default()]);
-        let written = match object.metadata.resource_version {
-            Some(_) => kubernetes::call(self.writes.replace(name, &params, &object)).await?,
-            None => kubernetes::call(self.writes.create(&params, &object)).await?,
-        };
+        let written = self.writer.write(&mut object).await?;
         self.write_seconds.observe(began.elapsed().as_secs_f64());
-        if written.seal() != object.seal() {
+        if written.seal.as_ref() != object.seal() {
             self.reports.seal_dropped();
         }
         Ok(LedgerOutcome::Written(Ledger {
             stored: Stored { version: watched::version(&written.metadata), record },
             edition: watched::edition(&written.metadata),
-            seal: written.seal().and_then(|seal| self.sealer.decode(seal)),
+            seal: written.seal.as_ref().and_then(|seal| self.sealer.decode(seal)),
         }))
     }
 

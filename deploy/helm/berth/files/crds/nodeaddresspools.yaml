@@ -61,99 +61,33 @@ spec:
             description: The ledger of one instance's addresses. Only the allocator writes it.
             properties:
               claims:
-                default: []
                 description: >-
-                  Which pod holds which address. A held address that is in none of claims,
-                  cooling and quarantined is warm.
-                items:
-                  description: A pod's hold on an address.
-                  properties:
-                    address:
-                      type: string
-                    name:
-                      type: string
-                    namespace:
-                      type: string
-                    uid:
-                      type: string
-                  required:
-                  - address
-                  - name
-                  - namespace
-                  - uid
-                  type: object
-                type: array
-                x-kubernetes-list-type: atomic
+                  Each address in use, with its pod's namespace, name and uid. A held address
+                  that is in none of claims, cooling and quarantined is warm.
+                x-kubernetes-preserve-unknown-fields: true
               cluster:
                 description: The writer's --cluster-name, which tells whose a copy of this is.
                 nullable: true
                 type: string
               cooling:
                 description: Addresses that rest after their pod.
-                items:
-                  type: string
-                type: array
-                x-kubernetes-list-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
               draining:
                 default: false
                 description: The node is no longer managed, and the pool gives its addresses back.
                 type: boolean
               held:
-                default: []
                 description: Addresses and /28 prefixes on the interface.
-                items:
-                  type: string
-                type: array
-                x-kubernetes-list-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
               interface:
                 description: The instance's primary network interface.
-                properties:
-                  id:
-                    type: string
-                  instanceType:
-                    type: string
-                  primaryAddress:
-                    type: string
-                  slots:
-                    description: How many addresses or prefixes fit beside the primary address.
-                    format: int64
-                    type: integer
-                  subnetCidr:
-                    type: string
-                  subnetId:
-                    type: string
-                  supportsPrefixes:
-                    type: boolean
-                required:
-                - id
-                - instanceType
-                - primaryAddress
-                - slots
-                - subnetCidr
-                - subnetId
-                - supportsPrefixes
-                type: object
+                x-kubernetes-preserve-unknown-fields: true
               missing:
                 description: Addresses and prefixes that pods use, but that EC2 no longer lists.
-                items:
-                  type: string
-                type: array
-                x-kubernetes-list-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
               nodes:
-                description: "The Nodes that the instance is registered as: nearly always one."
-                items:
-                  description: A Kubernetes Node.
-                  properties:
-                    name:
-                      type: string
-                    uid:
-                      type: string
-                  required:
-                  - name
-                  - uid
-                  type: object
-                type: array
-                x-kubernetes-list-type: atomic
+                description: "The name and uid of each Node that the instance is registered as: nearly always one."
+                x-kubernetes-preserve-unknown-fields: true
               policy:
                 description: >-
                   The AddressPolicy that the settings come from. Absent if they are the
@@ -162,49 +96,20 @@ spec:
                 type: string
               quarantined:
                 description: Addresses of unknown past, which rest and are then checked against the pods.
-                items:
-                  type: string
-                type: array
-                x-kubernetes-list-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
               released:
                 description: >-
                   Addresses and prefixes given back so recently that a stale read could still
                   show them.
-                items:
-                  type: string
-                type: array
-                x-kubernetes-list-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
               releasing:
                 description: Addresses and prefixes on their way back to EC2.
-                items:
-                  type: string
-                type: array
-                x-kubernetes-list-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
               settings:
                 description: >-
                   What the ConfigMap and the policy ask for. An absent target takes the mode's
                   default.
-                properties:
-                  minimumIpTarget:
-                    format: int64
-                    nullable: true
-                    type: integer
-                  mode:
-                    enum:
-                    - Secondary
-                    - Prefix
-                    type: string
-                  warmIpTarget:
-                    format: int64
-                    nullable: true
-                    type: integer
-                  warmPrefixTarget:
-                    format: int64
-                    nullable: true
-                    type: integer
-                required:
-                - mode
-                type: object
+                x-kubernetes-preserve-unknown-fields: true
               verifiedEpoch:
                 description: The epoch that last checked this against pods and EC2. Absent while adopting.
                 nullable: true
