@@ -1,46 +1,49 @@
-//! A pair of bars for each figure that has a target against the reference, each pair to its own scale.
+//! A group of bars for each figure that has a target against the reference, each group to its own scale.
 
-use crate::contender::BERTH;
-use crate::figures::{Target, rounded};
-use crate::outcome::Outcomes;
+use crate::contender::Contender;
+use crate::figures::{Figure, Target, rounded};
+use crate::outcome::{Outcome, Outcomes};
 
 const WIDTH: usize = 760;
-const PAIR_HEIGHT: usize = 64;
-const LONGEST_BAR: f64 = 560.0;
+const LINE_HEIGHT: usize = 18;
+const BARS_FROM: f64 = 130.0;
+const LONGEST_BAR: f64 = 540.0;
 
 pub fn draw(outcomes: &Outcomes) -> String {
-    let mut body = String::new();
-    let mut top = 44;
+    let mut lines = vec![text(16.0, "Medians. Shorter is better. EC2 is simulated.")];
     for (workload, outcome) in outcomes {
         for target in workload.targets() {
             let Target::TimesReference(figure, _) = target else { continue };
-            let bars = [
-                (BERTH, "#1f6fb2", outcome.get(BERTH, figure)),
-                ("Reference", "#9aa0a6", outcome.best_of_reference(figure)),
-            ];
-            let longest = bars.iter().filter_map(|(.., value)| *value).fold(f64::MIN_POSITIVE, f64::max);
-            body += &format!(
-                "<text x='16' y='{}' font-weight='bold'>{}: {}</text>\n",
-                top + 10,
-                workload.title(),
-                figure.label()
-            );
-            for ((name, colour, value), y) in bars.into_iter().zip([top + 17, top + 35]) {
-                let Some(value) = value else { continue };
-                let length = (value / longest * LONGEST_BAR).max(1.0);
-                let baseline = y + 12;
-                body += &format!("<text x='16' y='{baseline}'>{name}</text>");
-                body += &format!("<rect x='100' y='{y}' width='{length:.1}' height='15' fill='{colour}'/>");
-                body +=
-                    &format!("<text x='{:.1}' y='{baseline}'>{}</text>\n", 106.0 + length, rounded(value));
-            }
-            top += PAIR_HEIGHT;
+            let title = format!("{}: {}", workload.title(), figure.label());
+            lines.push(String::new());
+            lines.push(format!("<g font-weight='bold'>{}</g>", text(16.0, &title)));
+            lines.extend(bars(outcome, figure));
         }
     }
+    let place =
+        |(index, line)| format!("<g transform='translate(0 {})'>{line}</g>\n", 8 + index * LINE_HEIGHT);
+    let body: String = lines.iter().enumerate().filter(|(_, line)| !line.is_empty()).map(place).collect();
+    let height = (lines.len() + 1) * LINE_HEIGHT;
     format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{top}' font-family='sans-serif' font-size='13'>\n\
+        "<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{height}' font-family='sans-serif' font-size='13'>\n\
          <rect width='100%' height='100%' fill='white'/>\n\
-         <text x='16' y='24'>Shorter is better. EC2 is simulated, and the reference shows the better of its two runs.</text>\n\
          {body}</svg>\n"
     )
+}
+
+fn bars(outcome: &Outcome, figure: Figure) -> Vec<String> {
+    let median = |&contender| Some((contender, outcome.spread(contender, figure)?.median));
+    let medians: Vec<_> = outcome.0.keys().filter_map(median).collect();
+    let largest = medians.iter().map(|(_, value)| *value).fold(f64::MIN_POSITIVE, f64::max);
+    let bar = |(contender, value): (Contender, f64)| {
+        let length = (value / largest * LONGEST_BAR).max(1.0);
+        let colour = if contender.is_berth() { "#1f6fb2" } else { "#9aa0a6" };
+        let bar = format!("<rect x='{BARS_FROM}' width='{length:.1}' height='15' fill='{colour}'/>");
+        [text(16.0, contender.name()), bar, text(BARS_FROM + length + 6.0, &rounded(value))].concat()
+    };
+    medians.into_iter().map(bar).collect()
+}
+
+fn text(x: f64, words: &str) -> String {
+    format!("<text x='{x:.1}' y='12'>{words}</text>")
 }

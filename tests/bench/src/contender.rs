@@ -1,42 +1,74 @@
-//! The controllers that are measured: starting them, and what they cost.
+//! The controllers that are measured, and their settings.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::Context;
 use berth_ec2_sim::VPC;
 use berth_sandbox::processes::Launch;
 use berth_sandbox::{CLUSTER, Sandbox};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub const BERTH: &str = "Berth";
-pub const REFERENCES: [&str; 2] = ["Reference", "Reference, limits lifted"];
+/// The slots of a c5.4xlarge's interface. A tuned contender has this as its `minimum-ip-target`.
+pub const SLOTS: usize = 29;
 
-/// The unit of `/proc/PID/stat`, which Linux fixes.
-const TICKS_PER_SECOND: f64 = 100.0;
+/// With its own limits on calls to the API server, the reference would wait for itself.
+const LIFTED_CLIENT_LIMITS: [&str; 3] =
+    ["--apiserver-qps=10000", "--apiserver-burst=10000", "--user-client-qps=0"];
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Contender {
     Berth,
-    Reference { binary: PathBuf, is_unlimited: bool },
-}
-
-impl fmt::Display for Contender {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Berth => BERTH,
-            Self::Reference { is_unlimited: false, .. } => REFERENCES[0],
-            Self::Reference { is_unlimited: true, .. } => REFERENCES[1],
-        })
-    }
+    Reference,
+    TunedBerth,
+    TunedReference,
 }
 
 impl Contender {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Berth => "Berth",
+            Self::Reference => "Reference",
+            Self::TunedBerth => "Berth, tuned",
+            Self::TunedReference => "Reference, tuned",
+        }
+    }
+
+    pub fn is_berth(self) -> bool {
+        matches!(self, Self::Berth | Self::TunedBerth)
+    }
+
+    /// Whether it fills each interface before any pod arrives.
+    pub fn is_tuned(self) -> bool {
+        matches!(self, Self::TunedBerth | Self::TunedReference)
+    }
+
+    /// The reference with the same targets.
+    pub fn rival(self) -> Self {
+        if self.is_tuned() { Self::TunedReference } else { Self::Reference }
+    }
+}
+
+/// A contender, and what it takes to start it.
+pub struct Entrant {
+    pub contender: Contender,
+    pub reference_binary: Option<PathBuf>,
+}
+
+impl Entrant {
     /// Gives the reference what it needs, and returns how to start it. The sandbox starts Berth.
     pub async fn install(&self, sandbox: &Sandbox, prefixes: bool) -> anyhow::Result<Option<Launch>> {
-        let Self::Reference { binary, is_unlimited } = self else { return Ok(None) };
-        let data =
+        if self.contender.is_berth() {
+            return Ok(None);
+        }
+        let binary = self.reference_binary.as_ref().context("the reference needs --reference")?;
+        let mut data =
             json!({"enable-windows-ipam": "true", "enable-windows-prefix-delegation": prefixes.to_string()});
+        if self.contender.is_tuned() {
+            data["minimum-ip-target"] = json!(SLOTS.to_string());
+            data["warm-ip-target"] = json!("3");
+        }
         let config_map = json!({"metadata": {"name": "amazon-vpc-cni"}, "data": data});
         sandbox.api.create("/api/v1/namespaces/kube-system/configmaps", &config_map).await?;
         let folder = sandbox.folder().join("k8s-webhook-server/serving-certs");
@@ -52,45 +84,12 @@ impl Contender {
             format!("--introspect-bind-addr={}", Sandbox::free_address()?),
             "--enable-windows-prefix-delegation".to_owned(),
         ];
-        let lifted = ["--apiserver-qps=10000", "--apiserver-burst=10000", "--user-client-qps=0"];
         // The reference does not start without instance metadata. The sandbox points that at the simulator.
         let envs = [
             ("AWS_EC2_METADATA_DISABLED", "false".to_owned()),
             ("TMPDIR", sandbox.folder().display().to_string()),
         ];
-        let mut launch = sandbox.launch("reference", binary.clone()).args(args);
-        if *is_unlimited {
-            launch = launch.args(lifted);
-        }
+        let launch = sandbox.launch("reference", binary.clone()).args(args).args(LIFTED_CLIENT_LIMITS);
         Ok(Some(launch.envs(envs.map(|(name, value)| (name.to_owned(), value)))))
     }
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Usage {
-    /// The sum of each process's own peak.
-    pub peak_memory_mb: f64,
-    pub cpu_seconds: f64,
-}
-
-/// Sums what the processes have used, and prints each one's share.
-pub fn usage(processes: impl IntoIterator<Item = u32>) -> anyhow::Result<Usage> {
-    let mut total = Usage::default();
-    for id in processes {
-        let read = |file| std::fs::read_to_string(format!("/proc/{id}/{file}"));
-        let status = read("status")?;
-        let stat = read("stat")?;
-        let peak =
-            status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("a controller has exited")?;
-        let memory_mb = peak.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0 / 1e6;
-        let mut cpu_seconds = 0.0;
-        // The user and system times, counted from after the program's name.
-        for ticks in stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2) {
-            cpu_seconds += ticks.parse::<f64>()? / TICKS_PER_SECOND;
-        }
-        eprintln!("  {}: {memory_mb:.1} MB at its peak, {cpu_seconds:.1} s of CPU", read("comm")?.trim());
-        total.peak_memory_mb += memory_mb;
-        total.cpu_seconds += cpu_seconds;
-    }
-    Ok(total)
 }

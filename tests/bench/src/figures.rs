@@ -1,6 +1,7 @@
 //! What is measured. Of every figure, less is better.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,8 +10,11 @@ use serde::{Deserialize, Serialize};
 pub enum Figure {
     WaitP50Ms,
     WaitP99Ms,
-    BarePatchP50Ms,
-    ArrivalSeconds,
+    IdleBefore,
+    IdleAfter,
+    ControlPlaneMsPerPod,
+    RequestsPerPod,
+    KbPerPod,
     AssignsPerNode,
     HeldPerNeeded,
     Ec2CallsPerMinute,
@@ -18,7 +22,6 @@ pub enum Figure {
     AfterSigtermSeconds,
     AfterKillSeconds,
     DescribeCalls,
-    PodKb,
     PeakMemoryMb,
     CpuSeconds,
     MsPerPod,
@@ -50,8 +53,11 @@ impl Figure {
         match self {
             Self::WaitP50Ms => "wait p50, ms",
             Self::WaitP99Ms => "wait p99, ms",
-            Self::BarePatchP50Ms => "bare pod patch p50, ms",
-            Self::ArrivalSeconds => "pods arrived over, s",
+            Self::IdleBefore => "idle addresses before",
+            Self::IdleAfter => "idle after",
+            Self::ControlPlaneMsPerPod => "control plane CPU a pod, ms",
+            Self::RequestsPerPod => "requests a pod",
+            Self::KbPerPod => "kB a pod",
             Self::AssignsPerNode => "Assign calls a node",
             Self::HeldPerNeeded => "peak addresses / (pods + warm targets)",
             Self::Ec2CallsPerMinute => "EC2 calls a minute",
@@ -59,13 +65,12 @@ impl Figure {
             Self::AfterSigtermSeconds => "served after SIGTERM, s",
             Self::AfterKillSeconds => "served after kill -9, s",
             Self::DescribeCalls => "Describe calls after a restart",
-            Self::PodKb => "size of a pod, kB",
             Self::PeakMemoryMb => "peak memory, MB",
             Self::CpuSeconds => "CPU, s",
-            Self::MsPerPod => "time per pod, ms",
-            Self::CpuMsPerPod => "CPU per pod, ms",
-            Self::TimeGrowth => "time per pod at ten times the size, times",
-            Self::CpuGrowth => "CPU per pod at ten times the size, times",
+            Self::MsPerPod => "time a pod, ms",
+            Self::CpuMsPerPod => "own CPU a pod, ms",
+            Self::TimeGrowth => "time a pod at ten times the size, times",
+            Self::CpuGrowth => "CPU a pod at ten times the size, times",
             Self::MemoryGrowth => "memory at ten times the size, times",
             Self::PodsHanging => "pods not running after 60 s",
             Self::PodsHangingWhenSteered => "the same, with both switches on",
@@ -86,10 +91,33 @@ impl Figure {
     }
 }
 
+/// One figure over several runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Spread {
+    pub best: f64,
+    pub median: f64,
+    pub worst: f64,
+}
+
+impl Spread {
+    pub fn of(values: Vec<f64>) -> Option<Self> {
+        let best = values.iter().copied().reduce(f64::min)?;
+        let worst = values.iter().copied().reduce(f64::max)?;
+        Some(Self { best, median: percentile(values, 50), worst })
+    }
+}
+
+impl fmt::Display for Spread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [best, median, worst] = [self.best, self.median, self.worst].map(rounded);
+        if best == worst { f.write_str(&median) } else { write!(f, "{median} ({best}–{worst})") }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
     AtMost(Figure, f64),
-    /// A multiple of the better of the reference's two runs.
+    /// A multiple of the reference's figure, with the same warm targets.
     TimesReference(Figure, f64),
 }
 
@@ -108,7 +136,7 @@ pub fn percentile(mut values: Vec<f64>, percent: usize) -> f64 {
 
 /// Three significant digits, or all those before the point.
 pub fn rounded(value: f64) -> String {
-    let decimals = if value == 0.0 { 0.0 } else { 2.0 - value.log10().floor() };
+    let decimals = if value.fract() == 0.0 { 0.0 } else { 2.0 - value.log10().floor() };
     format!("{value:.*}", decimals.max(0.0) as usize)
 }
 
@@ -121,5 +149,12 @@ mod tests {
         let values: Vec<_> = (1..=1250).rev().map(f64::from).collect();
         assert_eq!((percentile(values.clone(), 50), percentile(values, 99)), (625.0, 1238.0));
         assert_eq!([0.0, 0.04567, 12.34, 1234.6].map(rounded), ["0", "0.0457", "12.3", "1235"]);
+    }
+
+    #[test]
+    fn a_range_is_shown_only_where_the_runs_differ() {
+        let shown = |values: &[f64]| Spread::of(values.to_vec()).unwrap().to_string();
+        assert_eq!(shown(&[3.5, 1.0, 9.25, 2.0, 4.0]), "3.50 (1–9.25)");
+        assert_eq!(shown(&[150.0, 150.0]), "150");
     }
 }

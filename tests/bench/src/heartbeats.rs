@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use berth_platform::kubernetes;
 use berth_sandbox::api::{Api, NODES};
 use serde_json::json;
 use tokio::time::{MissedTickBehavior, interval};
@@ -17,8 +18,12 @@ pub async fn send(api: Api, nodes: Vec<String>) {
         ticks.tick().await;
         let ready = json!({"type": "Ready", "status": "True", "message": format!("report {serial}")});
         let report = json!({"status": {"conditions": [ready]}});
-        if let Err(error) = api.patch(NODES, &format!("{node}/status"), report).await {
-            eprintln!("  {node} could not report its status: {error}");
+        match api.patch(NODES, &format!("{node}/status"), report).await {
+            // A node that has not joined yet has nothing to report.
+            Err(error) if kubernetes::status(&error) != Some(404) => {
+                eprintln!("  {node} could not report its status: {error}");
+            }
+            _ => {}
         }
     }
 }

@@ -4,22 +4,31 @@ mod chart;
 mod contender;
 mod figures;
 mod heartbeats;
+mod journal;
+mod load;
 mod outcome;
+mod progress;
+mod publish;
 mod report;
+mod schedule;
 mod stage;
+mod usage;
 mod workloads;
 
+use std::num::NonZeroUsize;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, ensure};
 use berth_platform::flags;
-use berth_sandbox::{build_binaries, tools};
+use berth_platform::names::{ALLOCATOR, CERTIFIER, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER};
+use berth_sandbox::{PLUGIN, binary, build_binaries, tools};
 use clap::ValueEnum;
 
-use contender::Contender;
-use outcome::Outcome;
+use contender::{Contender, Entrant};
+use figures::rounded;
+use journal::Journal;
 use workloads::Workload;
 
 /// Measures Berth from outside, on a real control plane with a simulated EC2.
@@ -34,9 +43,17 @@ struct Flags {
     #[arg(long, value_name = "NAME,NAME", value_delimiter = ',', ignore_case = true)]
     only: Vec<Workload>,
 
-    /// The folder for the table, the JSON and the chart. Workloads that are not run keep their results there
+    /// The most runs of each contender on each workload, for a quick look [default: up to 5]
+    #[arg(long, value_name = "COUNT")]
+    runs: Option<NonZeroUsize>,
+
+    /// The folder for the table, the JSON and the chart. Runs that this build has saved there are not repeated
     #[arg(long, default_value = "target/bench", value_name = "DIR")]
     out: PathBuf,
+
+    /// Also write the results into the README and the docs of the checkout in the current folder
+    #[arg(long)]
+    publish: bool,
 
     /// Set when this program has started itself in a network namespace
     #[arg(long, hide = true)]
@@ -53,41 +70,81 @@ async fn main() -> ExitCode {
 
 async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
     ensure!(!cfg!(debug_assertions), "this is a debug build: run `cargo berth-bench`");
-    let mut contenders = vec![Contender::Berth];
-    if let Some(path) = &flags.reference {
-        let binary =
-            path.canonicalize().with_context(|| format!("cannot find --reference {}", path.display()))?;
-        if !flags.isolated {
-            return isolate().await;
-        }
-        contenders.extend(
-            [false, true].map(|is_unlimited| Contender::Reference { binary: binary.clone(), is_unlimited }),
-        );
+    let reference = flags.reference.as_deref().map(find_reference).transpose()?;
+    ensure!(
+        !flags.publish || Path::new("docs/performance.md").exists(),
+        "--publish needs the checkout's top folder"
+    );
+    build_binaries().await?;
+    if reference.is_some() && !flags.isolated {
+        return isolate().await;
     }
-    let mut outcomes = report::load(&flags.out)?;
-    let mut are_all_met = true;
-    let is_chosen = |workload: &&Workload| flags.only.is_empty() || flags.only.contains(workload);
-    for &workload in Workload::value_variants().iter().filter(is_chosen) {
-        let mut outcome = Outcome::default();
-        for contender in &contenders {
-            if *contender != Contender::Berth && !workload.is_compared() {
+    let machine = machine()?;
+    let mut journal = Journal::open(&flags.out, &machine, &binaries(reference.clone())?)?;
+    let is_chosen = |workload: &Workload| flags.only.is_empty() || flags.only.contains(workload);
+    for workload in Workload::value_variants().iter().copied().filter(is_chosen) {
+        for (round, contender) in turns(workload, &flags) {
+            if journal.count(workload, contender) > round {
                 continue;
             }
-            eprintln!("{}: {contender}", workload.title());
-            outcome.0.insert(contender.to_string(), workload.run(contender).await?);
+            eprintln!("{}: {}, run {}", workload.title(), contender.name(), round + 1);
+            let figures = workload.run(&Entrant { contender, reference_binary: reference.clone() }).await?;
+            for (figure, value) in &figures {
+                eprintln!("  {}: {}", figure.label(), rounded(*value));
+            }
+            journal.add(workload, contender, figures)?;
         }
-        print!("{}", report::table(workload, &outcome));
-        are_all_met &= workload.targets().iter().all(|target| outcome.meets(target) != Some(false));
-        outcomes.insert(workload, outcome);
-        report::save(&flags.out, &outcomes)?;
     }
+    let outcomes = &journal.outcomes;
+    publish::to_folder(&flags.out, outcomes, &machine)?;
+    if flags.publish {
+        publish::to_docs(Path::new("."), outcomes, &machine)?;
+    }
+    println!("{}", report::results(outcomes, &machine));
     println!("The table, the JSON and the chart are in {}", flags.out.display());
-    Ok(if are_all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let has_miss =
+        outcomes.iter().any(|(workload, it)| is_chosen(workload) && it.misses_any(&workload.targets()));
+    Ok(if has_miss { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn find_reference(path: &Path) -> anyhow::Result<PathBuf> {
+    path.canonicalize().with_context(|| format!("cannot find --reference {}", path.display()))
+}
+
+/// Each run, with its round. The contenders take turns, so that a machine that drifts affects all alike.
+fn turns(workload: Workload, flags: &Flags) -> Vec<(usize, Contender)> {
+    let most_runs = flags.runs.map_or(usize::MAX, NonZeroUsize::get);
+    let mut turns = Vec::new();
+    for &(contender, runs) in workload.contenders() {
+        if contender.is_berth() || flags.reference.is_some() {
+            turns.extend((0..runs.min(most_runs)).map(|round| (round, contender)));
+        }
+    }
+    turns.sort();
+    turns
+}
+
+/// Every program of ours that a figure depends on, and the reference.
+fn binaries(reference: Option<PathBuf>) -> anyhow::Result<Vec<PathBuf>> {
+    let mut binaries = vec![std::env::current_exe()?];
+    for name in [ALLOCATOR, NODE_RECONCILER, POD_RECONCILER, CNINODE_RECONCILER, CERTIFIER, PLUGIN] {
+        binaries.push(binary(name)?);
+    }
+    binaries.extend(reference);
+    Ok(binaries)
+}
+
+fn machine() -> anyhow::Result<String> {
+    let cores = std::thread::available_parallelism()?;
+    let info = std::fs::read_to_string("/proc/cpuinfo")?;
+    let field =
+        |name| info.lines().find(|line| line.starts_with(name))?.split_once(": ").map(|(_, value)| value);
+    let [name, family] = ["model name", "cpu family"].map(|name| field(name).unwrap_or("unknown"));
+    Ok(format!("{cores} cores of {name}, family {family}"))
 }
 
 /// Starts again with no network but loopback, because the reference listens on every interface.
 async fn isolate() -> anyhow::Result<ExitCode> {
-    build_binaries().await?;
     for tool in ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl", "helm"] {
         tools::path(tool).await?;
     }

@@ -12,27 +12,30 @@ use berth_sandbox::processes::{Launch, Running, Signal};
 use berth_sandbox::{Options, Sandbox};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
-use indicatif::{ProgressBar, ProgressStyle};
 use ipnet::{Ipv4AddrRange, Ipv4Net};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use crate::contender::{self, Contender, Usage};
-use crate::figures::{Figure, Figures, percentile};
+use crate::contender::{Entrant, SLOTS};
+use crate::figures::{Figure, Figures};
 use crate::heartbeats;
+use crate::progress::{self, count_up};
 
 pub const WARM_TARGET: usize = 3;
+const INSTANCE_TYPE: &str = "c5.4xlarge";
 const CREATORS: usize = 4;
 const NODES_PER_SUBNET: usize = 125;
-const PATIENCE: Duration = Duration::from_secs(1800);
-const POLL_LISTS_EVERY: Duration = Duration::from_secs(4);
-const EMPTY_BUCKET_REFILLS_IN: Duration = Duration::from_secs(20);
+const POLL_LISTS_EVERY: Duration = Duration::from_secs(2);
+const ASSIGN_BUCKET: usize = 100;
+const TOKEN_REFILLS_IN: Duration = Duration::from_millis(200);
 
 /// What is there before the controller starts.
 #[derive(Clone, Copy, Default)]
 pub struct Layout {
     pub windows_nodes: usize,
+    /// Further instances, which are no Nodes until they [`Stage::join`].
+    pub late_nodes: usize,
     pub prefixes: bool,
     /// Addresses or prefixes on each interface.
     pub slots: usize,
@@ -52,51 +55,30 @@ pub struct Stage {
     tasks: JoinSet<()>,
     pub sandbox: Sandbox,
     pub nodes: Vec<String>,
+    pub late_nodes: Vec<String>,
     pub subnets: Vec<String>,
     instances: HashMap<String, String>,
+    /// The slots that a warm node has at least.
+    warm_slots: usize,
     /// `None` when Berth is the contender.
     reference: Option<Reference>,
 }
 
-fn progress(what: &'static str, total: usize) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("  {msg:28} {bar:30} {pos}/{len} {elapsed}").expect("a valid template");
-    ProgressBar::new(total as u64).with_style(style).with_message(what)
-}
-
-async fn count_up(
-    what: &'static str,
-    total: usize,
-    every: Duration,
-    mut count: impl AsyncFnMut() -> anyhow::Result<usize>,
-) -> anyhow::Result<()> {
-    let bar = progress(what, total);
-    let began = Instant::now();
-    loop {
-        bar.set_position(count().await? as u64);
-        if bar.position() >= total as u64 {
-            return Ok(());
-        }
-        anyhow::ensure!(
-            began.elapsed() < PATIENCE,
-            "{what}: only {} of {total} after {PATIENCE:?}",
-            bar.position()
-        );
-        sleep(every).await;
-    }
-}
-
 impl Stage {
-    pub async fn set(contender: &Contender, layout: Layout) -> anyhow::Result<Self> {
-        Self::set_with(contender, layout, json!({})).await
+    pub async fn set(entrant: &Entrant, layout: Layout) -> anyhow::Result<Self> {
+        Self::set_with(entrant, layout, json!({})).await
     }
 
     /// `own_values` are Helm values for Berth.
-    pub async fn set_with(contender: &Contender, layout: Layout, own_values: Value) -> anyhow::Result<Self> {
+    pub async fn set_with(entrant: &Entrant, layout: Layout, own_values: Value) -> anyhow::Result<Self> {
         let off = json!({"enabled": false});
         let mut values = json!({"addresses": {"prefixDelegation": layout.prefixes}, "webhook": off, "admissionPolicy": off});
         for process in ["allocator", "nodeReconciler", "podReconciler", "cninodeReconciler", "certifier"] {
             values[process]["replicas"] = json!(1 + usize::from(layout.has_standbys));
+        }
+        let is_tuned = entrant.contender.is_tuned();
+        if is_tuned {
+            values["addresses"]["minimumIpTarget"] = json!(SLOTS);
         }
         let values = merged(values, own_values);
         let options = Options {
@@ -106,31 +88,47 @@ impl Stage {
             ..Options::default()
         };
         let sandbox = Sandbox::prepare(options).await?;
+        // The certifier has made the certificates. It must not run beside the reference, or before Berth starts.
+        try_join_all(sandbox.all_replicas().map(|replica| replica.stop(Signal::TERM))).await?;
         sandbox.ec2.behaviour().has_no_rate_limits = true;
-        let launch = contender.install(&sandbox, layout.prefixes).await?;
+        let launch = entrant.install(&sandbox, layout.prefixes).await?;
         let reference = launch.map(|launch| Reference { launch, running: None });
-        let nodes: Vec<_> = (0..layout.windows_nodes).map(|index| format!("windows-{index}")).collect();
+        let mut nodes: Vec<_> =
+            (0..layout.windows_nodes + layout.late_nodes).map(|index| format!("windows-{index}")).collect();
         let mut instances = HashMap::new();
-        let mut objects = Vec::new();
         let mut subnets = Vec::new();
         let groups = nodes.chunks(layout.nodes_per_subnet.unwrap_or(NODES_PER_SUBNET));
         for (names, range) in groups.zip("10.64.0.0/10".parse::<Ipv4Net>()?.subnets(18)?) {
             let mut world = sandbox.ec2.world();
             let subnet = world.add_subnet(range);
             for name in names {
-                let instance = world.launch("c5.4xlarge", &subnet);
+                let instance = world.launch(INSTANCE_TYPE, &subnet);
                 for _ in 0..layout.slots {
                     world.assign(&instance, if layout.prefixes { 28 } else { 32 });
                 }
-                objects.push(Node::windows(name, "c5.4xlarge").on(&instance));
                 instances.insert(name.clone(), instance);
             }
             subnets.push(subnet);
         }
-        let mut stage = Self { tasks: JoinSet::new(), sandbox, nodes, subnets, instances, reference };
-        stage.create(NODES, objects.len(), objects).await?;
-        stage.tasks.spawn(heartbeats::send(stage.sandbox.api.clone(), stage.nodes.clone()));
+        let late_nodes = nodes.split_off(layout.windows_nodes);
+        let warm_slots = if is_tuned { SLOTS } else { 1 };
+        let tasks = JoinSet::new();
+        let mut stage = Self { tasks, sandbox, nodes, late_nodes, subnets, instances, warm_slots, reference };
+        stage
+            .create(NODES, stage.nodes.len(), stage.nodes.iter().map(|node| stage.node_object(node)))
+            .await?;
+        let all_nodes = [stage.nodes.clone(), stage.late_nodes.clone()].concat();
+        stage.tasks.spawn(heartbeats::send(stage.sandbox.api.clone(), all_nodes));
         Ok(stage)
+    }
+
+    fn node_object(&self, node: &str) -> Value {
+        Node::windows(node, INSTANCE_TYPE).on(self.instance(node))
+    }
+
+    pub async fn join(&self, node: &str) -> anyhow::Result<()> {
+        self.sandbox.api.create(NODES, &self.node_object(node)).await?;
+        Ok(())
     }
 
     pub async fn create(
@@ -139,7 +137,7 @@ impl Stage {
         count: usize,
         objects: impl IntoIterator<Item = Value>,
     ) -> anyhow::Result<()> {
-        let bar = progress("creating objects", count);
+        let bar = progress::bar("creating objects", count);
         let create = async |object: Value| {
             self.sandbox.api.create(collection, &object).await?;
             bar.inc(1);
@@ -200,7 +198,8 @@ impl Stage {
         let warm = async || {
             let nodes = self.sandbox.api.list(NODES).await?;
             let managed = nodes.iter().filter(|node| node["status"]["capacity"][ADDRESS].is_string()).count();
-            Ok(managed.min(self.nodes.iter().filter(|node| !self.slots(node).is_empty()).count()))
+            Ok(managed
+                .min(self.nodes.iter().filter(|node| self.slots(node).len() >= self.warm_slots).count()))
         };
         count_up("nodes warm", self.nodes.len(), POLL_LISTS_EVERY, warm).await?;
         // Berth does not use an address that it found on an interface until it has cooled.
@@ -210,7 +209,8 @@ impl Stage {
             count_up("pools adopted", self.nodes.len(), POLL_LISTS_EVERY, adopted).await?;
         }
         // Berth limits its own Assign calls, and warming the nodes has used its tokens. Let them refill.
-        self.assigns_end(EMPTY_BUCKET_REFILLS_IN).await;
+        let tokens_used = self.sandbox.ec2.count(ASSIGN).min(ASSIGN_BUCKET);
+        self.assigns_end(TOKEN_REFILLS_IN * tokens_used as u32).await;
         *self.sandbox.ec2.behaviour() = Behaviour::typical();
         self.sandbox.ec2.forget_calls();
         Ok(())
@@ -233,12 +233,18 @@ impl Stage {
         self.sandbox.ec2.world().slots(self.instance(node))
     }
 
-    pub fn usage(&self) -> anyhow::Result<Usage> {
+    /// The addresses on all interfaces, beside their primary ones.
+    pub fn addresses_held(&self) -> usize {
+        let world = self.sandbox.ec2.world();
+        let slots = self.instances.values().flat_map(|instance| world.slots(instance));
+        slots.map(|slot| 1 << (32 - slot.prefix_len())).sum()
+    }
+
+    /// The ids of the contender's processes.
+    pub fn processes(&self) -> Vec<u32> {
         match &self.reference {
-            Some(Reference { running, .. }) => {
-                contender::usage([running.as_ref().context("it does not run")?.id()])
-            }
-            None => contender::usage(self.sandbox.all_replicas().filter_map(|it| Some(it.process()?.id()))),
+            Some(reference) => reference.running.iter().map(Running::id).collect(),
+            None => self.sandbox.all_replicas().filter_map(|it| Some(it.process()?.id())).collect(),
         }
     }
 
@@ -251,17 +257,6 @@ impl Stage {
             .filter_map(|pod| Some(pod.served?.0))
             .max()
             .context("no pod was served")
-    }
-
-    /// The waits of the pods whose names start with `prefix`. One that ended unserved waited until then.
-    pub fn waits(&self, prefix: &str) -> Figures {
-        let pods = self.sandbox.pods.all();
-        let named = pods.values().filter(|pod| pod.name.starts_with(prefix));
-        let waits =
-            named.map(|pod| pod.wait().unwrap_or_else(|| pod.ended.unwrap_or_else(Instant::now) - pod.bound));
-        let waits: Vec<_> = waits.map(|wait| wait.as_secs_f64() * 1e3).collect();
-        [(Figure::WaitP50Ms, percentile(waits.clone(), 50)), (Figure::WaitP99Ms, percentile(waits, 99))]
-            .into()
     }
 
     /// Adds what the observer saw of G1 and G2 throughout.

@@ -132,6 +132,11 @@ impl ControlPlane {
         Ok(Api::new(config.try_into()?))
     }
 
+    /// The process ids of the API server and of etcd, in that order, while both run.
+    pub fn process_ids(&self) -> Option<[u32; 2]> {
+        Some([self.running_api_server.lock().as_ref()?.id(), self.etcd.process_id()?])
+    }
+
     /// Kills the API server. [`Self::restart_api_server`] starts it again.
     pub fn stop_api_server(&self) {
         *self.running_api_server.lock() = None;

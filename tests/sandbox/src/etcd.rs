@@ -76,6 +76,10 @@ impl Etcd {
         Ok(etcd)
     }
 
+    pub fn process_id(&self) -> Option<u32> {
+        self.running.lock().as_ref().map(|running| running.id())
+    }
+
     fn spawn(&self) -> anyhow::Result<()> {
         let running = self.launch.spawn()?;
         *self.running.lock() = Some(Arc::new(running));

@@ -1,4 +1,4 @@
-//! Many pods at once, in random order, on nodes that hold only their warm targets.
+//! Many pods in a short time, on nodes that have none.
 
 use std::iter::repeat_n;
 use std::time::Duration;
@@ -6,61 +6,110 @@ use std::time::Duration;
 use berth_ec2_sim::ASSIGN;
 use tokio::time::{Instant, sleep};
 
-use crate::contender::Contender;
+use crate::contender::Entrant;
 use crate::figures::{Figure, Figures};
+use crate::load::{Load, idle_addresses};
+use crate::schedule;
 use crate::stage::{Layout, Stage, WARM_TARGET};
+
+pub const WIDE_NODES: usize = 400;
+const PODS_PER_WIDE_NODE: usize = 12;
+const JOINS_PER_SECOND: u32 = 20;
+const PODS_FOLLOW_AFTER: Duration = Duration::from_secs(2);
 
 /// A burst is over after this long with no Assign call. That is longer than a top-up waits for the bucket to
 /// be half full, so the top-ups that follow the burst are counted too.
 const AFTERMATH: Duration = Duration::from_secs(12);
+/// More nodes than this start with their warm targets on their interfaces, since warming them would take long.
+const MOST_NODES_TO_WARM: usize = 100;
 
-/// Each group is a number of nodes, and the pods that each of them gets.
-pub async fn run(
-    contender: &Contender,
-    prefixes: bool,
-    groups: &[(usize, usize)],
-) -> anyhow::Result<Figures> {
-    let counts: Vec<_> = groups.iter().flat_map(|(nodes, pods)| repeat_n(*pods, *nodes)).collect();
-    let mut stage =
-        Stage::set(contender, Layout { windows_nodes: counts.len(), prefixes, ..Layout::default() }).await?;
+#[derive(Clone, Copy)]
+pub struct Burst {
+    /// Each group is a number of nodes, and the pods that each of them gets.
+    pub groups: &'static [(usize, usize)],
+    pub pods_per_second: u32,
+    pub prefixes: bool,
+}
+
+pub const EVEN: Burst = Burst { groups: &[(50, 25)], pods_per_second: 50, prefixes: false };
+pub const UNEVEN: Burst = Burst { groups: &[(80, 12), (120, 2)], ..EVEN };
+pub const IN_PREFIXES: Burst = Burst { prefixes: true, ..EVEN };
+pub const WIDE: Burst = Burst { groups: &[(WIDE_NODES, PODS_PER_WIDE_NODE)], pods_per_second: 100, ..EVEN };
+
+/// The pods come in the same random order in every run.
+pub async fn run(entrant: &Entrant, burst: Burst) -> anyhow::Result<Figures> {
+    let counts: Vec<_> = burst.groups.iter().flat_map(|(nodes, pods)| repeat_n(*pods, *nodes)).collect();
+    let slots = if counts.len() > MOST_NODES_TO_WARM { WARM_TARGET } else { 0 };
+    let layout = Layout { windows_nodes: counts.len(), prefixes: burst.prefixes, slots, ..Layout::default() };
+    let mut stage = Stage::set(entrant, layout).await?;
     stage.start_and_settle().await?;
     let mut places: Vec<_> =
         stage.nodes.iter().zip(counts).flat_map(|(node, count)| repeat_n(node, count)).collect();
     fastrand::Rng::with_seed(0).shuffle(&mut places);
+    let arrivals = schedule::evenly(burst.pods_per_second, places).collect();
+    let figures = measure(&stage, arrivals, stage.nodes.len()).await?;
+    Ok(stage.finish(figures))
+}
 
-    let burst = async {
-        let began = Instant::now();
-        let total = stage.add_pods("burst", &places).await?;
-        let arrival = began.elapsed();
-        stage.served(total).await?;
-        stage.assigns_end(AFTERMATH).await;
-        anyhow::Ok(arrival)
-    };
+/// New nodes join, and each gets its pods a moment later.
+pub async fn scale_out(entrant: &Entrant) -> anyhow::Result<Figures> {
+    // The one node that is there shows when the contender is ready.
+    let layout = Layout { windows_nodes: 1, late_nodes: WIDE_NODES, ..Layout::default() };
+    let mut stage = Stage::set(entrant, layout).await?;
+    stage.start_and_settle().await?;
+    let figures = measure(&stage, scale_out_arrivals(&stage), WIDE_NODES).await?;
+    Ok(stage.finish(figures))
+}
+
+fn joins(stage: &Stage) -> impl Iterator<Item = (Duration, &String)> {
+    schedule::evenly(JOINS_PER_SECOND, &stage.late_nodes)
+}
+
+fn scale_out_arrivals(stage: &Stage) -> Vec<(Duration, &String)> {
+    joins(stage)
+        .flat_map(|(joined, node)| repeat_n((joined + PODS_FOLLOW_AFTER, node), PODS_PER_WIDE_NODE))
+        .collect()
+}
+
+/// Each arrival is a pod's time and its node. The stage's late nodes join meanwhile.
+async fn measure(stage: &Stage, arrivals: Vec<(Duration, &String)>, nodes: usize) -> anyhow::Result<Figures> {
+    let pods = arrivals.len();
     let mut peak = 0;
     let watch_peak = async {
         loop {
-            let held = stage
-                .nodes
-                .iter()
-                .flat_map(|node| stage.slots(node))
-                .map(|slot| 1 << (32 - slot.prefix_len()));
-            peak = held.sum::<usize>().max(peak);
-            sleep(Duration::from_millis(100)).await;
+            peak = stage.addresses_held().max(peak);
+            sleep(Duration::from_secs(1)).await;
         }
     };
-    let arrival = tokio::select! {
-        arrival = burst => arrival?,
+    let mut figures = tokio::select! {
+        figures = serve(stage, arrivals) => figures?,
         never = watch_peak => never,
     };
-
-    let mut figures = stage.waits("burst");
-    figures.insert(Figure::ArrivalSeconds, arrival.as_secs_f64());
-    figures.insert(Figure::AssignsPerNode, stage.sandbox.ec2.count(ASSIGN) as f64 / stage.nodes.len() as f64);
-    if !prefixes {
-        figures.insert(
+    figures.extend([
+        (Figure::AssignsPerNode, stage.sandbox.ec2.count(ASSIGN) as f64 / nodes as f64),
+        (
             Figure::HeldPerNeeded,
-            peak as f64 / (places.len() + WARM_TARGET * stage.nodes.len()) as f64,
-        );
-    }
-    Ok(stage.finish(figures))
+            peak.max(stage.addresses_held()) as f64 / (pods + WARM_TARGET * nodes) as f64,
+        ),
+        (Figure::IdleAfter, idle_addresses(stage)),
+    ]);
+    Ok(figures)
+}
+
+async fn serve(stage: &Stage, arrivals: Vec<(Duration, &String)>) -> anyhow::Result<Figures> {
+    let pods = arrivals.len();
+    let numbered = arrivals.into_iter().enumerate().map(|(serial, (after, node))| (after, (serial, node)));
+    let load = Load::begin(stage).await?;
+    let start = Instant::now();
+    tokio::try_join!(
+        schedule::follow(start, joins(stage), async |_, node| stage.join(node).await),
+        schedule::follow(start, numbered, async |due, (serial, node)| {
+            load.add_pod(format!("burst-{serial}"), node, due).await
+        }),
+    )?;
+    let first_due = load.first_due()?;
+    let mut figures = load.finish(pods).await?;
+    figures.insert(Figure::BurstSeconds, (stage.last_served()? - first_due).as_secs_f64());
+    stage.assigns_end(AFTERMATH).await;
+    Ok(figures)
 }

@@ -12,7 +12,7 @@ use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::contender::Contender;
+use crate::contender::Entrant;
 use crate::figures::{Figure, Figures};
 use crate::stage::{Layout, Stage};
 
@@ -22,21 +22,21 @@ const NODES_PER_SUBNET: usize = 8;
 const DEADLINE: Duration = Duration::from_secs(60);
 const LIST_NODES_EVERY: Duration = Duration::from_millis(200);
 
-pub async fn run(contender: &Contender) -> anyhow::Result<Figures> {
-    let unsteered = ScaleUp::begin(contender, false).await?;
+pub async fn run(entrant: &Entrant) -> anyhow::Result<Figures> {
+    let unsteered = ScaleUp::begin(entrant, false).await?;
     let hanging = unsteered.pods_hanging().await;
     let mut figures = unsteered.stage.finish([(Figure::PodsHanging, hanging)]);
-    if *contender == Contender::Berth {
+    if entrant.contender.is_berth() {
         // Both runs count breaches.
-        for (figure, value) in steered().await? {
+        for (figure, value) in steered(entrant).await? {
             *figures.entry(figure).or_default() += value;
         }
     }
     Ok(figures)
 }
 
-async fn steered() -> anyhow::Result<Figures> {
-    let scale_up = ScaleUp::begin(&Contender::Berth, true).await?;
+async fn steered(entrant: &Entrant) -> anyhow::Result<Figures> {
+    let scale_up = ScaleUp::begin(entrant, true).await?;
     let (hanging, tainted_at) =
         tokio::join!(scale_up.pods_hanging(), scale_up.until_tainted(NODES_PER_SUBNET));
     let sandbox = &scale_up.stage.sandbox;
@@ -68,7 +68,7 @@ struct ScaleUp {
 
 impl ScaleUp {
     /// The subnet fills once its nodes are warm, so they look as healthy as the others.
-    async fn begin(contender: &Contender, steers: bool) -> anyhow::Result<Self> {
+    async fn begin(entrant: &Entrant, steers: bool) -> anyhow::Result<Self> {
         let layout = Layout {
             windows_nodes: 2 * NODES_PER_SUBNET,
             nodes_per_subnet: Some(NODES_PER_SUBNET),
@@ -76,7 +76,7 @@ impl ScaleUp {
             ..Layout::default()
         };
         let values = if steers { steering() } else { json!({}) };
-        let mut stage = Stage::set_with(contender, layout, values).await?;
+        let mut stage = Stage::set_with(entrant, layout, values).await?;
         stage.start_and_settle().await?;
         let crowd = stage.sandbox.ec2.world().crowd(&stage.subnets[0], 0);
         // No contender's webhook runs, so the template has the request itself.

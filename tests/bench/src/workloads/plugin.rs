@@ -6,7 +6,7 @@ use tokio::process::Command;
 use tokio::time::Instant;
 
 use super::size::realistic;
-use crate::contender::Contender;
+use crate::contender::Entrant;
 use crate::figures::{Figure, Figures};
 use crate::stage::{Layout, Stage};
 
@@ -14,9 +14,9 @@ const NODES: usize = 1000;
 const PODS: usize = 30_000;
 const ROUNDS: usize = 3;
 
-pub async fn run() -> anyhow::Result<Figures> {
+pub async fn run(entrant: &Entrant) -> anyhow::Result<Figures> {
     let layout = Layout { windows_nodes: NODES, prefixes: true, slots: 2, ..Layout::default() };
-    let mut stage = Stage::set(&Contender::Berth, layout).await?;
+    let mut stage = Stage::set(entrant, layout).await?;
     stage.add_running_pods(PODS / NODES, realistic).await?;
     stage.start_and_settle().await?;
     let node = &stage.nodes[NODES - 1];

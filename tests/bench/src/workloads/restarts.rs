@@ -7,7 +7,7 @@ use berth_platform::names::{ALLOCATOR, POD_RECONCILER};
 use berth_sandbox::processes::Signal;
 use tokio::time::{Instant, sleep};
 
-use crate::contender::Contender;
+use crate::contender::Entrant;
 use crate::figures::{Figure, Figures};
 use crate::stage::{Layout, Stage, WARM_TARGET};
 
@@ -17,10 +17,9 @@ const PROBES: usize = 20;
 const BETWEEN_FAIL_OVERS: Duration = Duration::from_secs(10);
 
 /// Every process stops, a pod arrives on every node, and everything starts cold.
-pub async fn restart(contender: &Contender) -> anyhow::Result<Figures> {
+pub async fn restart(entrant: &Entrant) -> anyhow::Result<Figures> {
     let mut stage =
-        Stage::set(contender, Layout { windows_nodes: 1000, slots: WARM_TARGET, ..Layout::default() })
-            .await?;
+        Stage::set(entrant, Layout { windows_nodes: 1000, slots: WARM_TARGET, ..Layout::default() }).await?;
     stage.start_and_settle().await?;
     stage.stop().await?;
     let total = stage.add_pods("waiting", &Vec::from_iter(&stage.nodes)).await?;
@@ -37,14 +36,14 @@ pub async fn restart(contender: &Contender) -> anyhow::Result<Figures> {
 }
 
 /// With EC2 unreachable, each leader on a pod's path is stopped, and pods arrive on nodes all over the cluster.
-pub async fn fail_over() -> anyhow::Result<Figures> {
+pub async fn fail_over(entrant: &Entrant) -> anyhow::Result<Figures> {
     let layout = Layout {
         windows_nodes: 2000,
         slots: PODS_PER_NODE + WARM_TARGET,
         has_standbys: true,
         ..Layout::default()
     };
-    let mut stage = Stage::set(&Contender::Berth, layout).await?;
+    let mut stage = Stage::set(entrant, layout).await?;
     stage.add_running_pods(PODS_PER_NODE, |pod| pod).await?;
     stage.start_and_settle().await?;
     stage.sandbox.ec2.inject(Fault::on("", Effect::Hang));

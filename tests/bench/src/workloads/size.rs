@@ -7,16 +7,17 @@ use berth_sandbox::objects::{Node, merged, plain_pod};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::contender::Contender;
+use crate::contender::Entrant;
 use crate::figures::{Figure, Figures};
 use crate::stage::{Layout, Stage, WARM_TARGET};
+use crate::usage;
 
 const LINUX_NODES: usize = 750;
 const LINUX_PODS: usize = 24_000;
 const PODS_PER_WINDOWS_NODE: usize = 24;
 const PODS_PER_NODE_AT_SCALE: usize = 30;
 
-/// Adds what a Deployment's pod usually carries.
+/// Adds what a Deployment's pod usually carries. The result is about 7 kB as JSON.
 pub(super) fn realistic(pod: Value) -> Value {
     let env: Vec<_> = (0..20).map(|n| json!({"name": format!("SETTING_{n}"), "value": format!("service-{n}.shop.svc.cluster.local")})).collect();
     let probe = json!({"httpGet": {"path": "/healthz", "port": 8080}});
@@ -40,10 +41,10 @@ pub(super) fn realistic(pod: Value) -> Value {
 }
 
 /// From a start on a full cluster, through a new pod on each Windows node, to 30 s of rest.
-pub async fn footprint(contender: &Contender) -> anyhow::Result<Figures> {
+pub async fn footprint(entrant: &Entrant) -> anyhow::Result<Figures> {
     let layout =
         Layout { windows_nodes: 250, slots: PODS_PER_WINDOWS_NODE + WARM_TARGET, ..Layout::default() };
-    let mut stage = Stage::set(contender, layout).await?;
+    let mut stage = Stage::set(entrant, layout).await?;
     let launch = || stage.sandbox.ec2.world().launch("c5.4xlarge", &stage.sandbox.subnet);
     let node = |index| Node::linux(&format!("linux-{index}")).on(&launch());
     stage.create(NODES, LINUX_NODES, (0..LINUX_NODES).map(node)).await?;
@@ -55,22 +56,17 @@ pub async fn footprint(contender: &Contender) -> anyhow::Result<Figures> {
     };
     stage.create(PODS, LINUX_PODS, (0..LINUX_PODS).map(pod)).await?;
     stage.add_running_pods(PODS_PER_WINDOWS_NODE, realistic).await?;
-    let pod_bytes = stage.sandbox.api.get(PODS, "pod-0").await?.to_string().len();
 
     stage.start_and_settle().await?;
     stage.served(stage.add_pods("new", &Vec::from_iter(&stage.nodes)).await?).await?;
     sleep(Duration::from_secs(30)).await;
-    let usage = stage.usage()?;
-    Ok(stage.finish([
-        (Figure::PeakMemoryMb, usage.peak_memory_mb),
-        (Figure::CpuSeconds, usage.cpu_seconds),
-        (Figure::PodKb, pod_bytes as f64 / 1e3),
-    ]))
+    let usage = usage::of(&stage.processes())?;
+    Ok(stage.finish([(Figure::PeakMemoryMb, usage.peak_memory_mb), (Figure::CpuSeconds, usage.cpu_seconds)]))
 }
 
-pub async fn scale() -> anyhow::Result<Figures> {
-    let mut small = fill(500).await?;
-    let large = fill(5000).await?;
+pub async fn scale(entrant: &Entrant) -> anyhow::Result<Figures> {
+    let mut small = fill(entrant, 500).await?;
+    let large = fill(entrant, 5000).await?;
     let growths = [
         (Figure::TimeGrowth, Figure::MsPerPod),
         (Figure::CpuGrowth, Figure::CpuMsPerPod),
@@ -82,22 +78,19 @@ pub async fn scale() -> anyhow::Result<Figures> {
 }
 
 /// Fills nodes whose prefixes are on their interfaces already, as fast as the API server takes pods.
-async fn fill(windows_nodes: usize) -> anyhow::Result<Figures> {
-    let mut stage = Stage::set(
-        &Contender::Berth,
-        Layout { windows_nodes, prefixes: true, slots: 2, ..Layout::default() },
-    )
-    .await?;
+async fn fill(entrant: &Entrant, windows_nodes: usize) -> anyhow::Result<Figures> {
+    let mut stage =
+        Stage::set(entrant, Layout { windows_nodes, prefixes: true, slots: 2, ..Layout::default() }).await?;
     // Without this minimum, Berth would release the second prefix before its pods arrive.
     let keep = json!({"data": {"minimum-ip-target": "32"}});
     stage.sandbox.api.patch(CONFIG_MAPS, "berth", keep).await?;
     stage.start_and_settle().await?;
     let places = Vec::from_iter(&stage.nodes).repeat(PODS_PER_NODE_AT_SCALE);
-    let before = stage.usage()?;
+    let before = usage::of(&stage.processes())?;
     let began = Instant::now();
     stage.served(stage.add_pods("pod", &places).await?).await?;
     let took = began.elapsed();
-    let after = stage.usage()?;
+    let after = usage::of(&stage.processes())?;
     let per_pod = 1e3 / places.len() as f64;
     Ok(stage.finish([
         (Figure::MsPerPod, took.as_secs_f64() * per_pod),
