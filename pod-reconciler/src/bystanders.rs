@@ -1,24 +1,27 @@
 //! The pods that are left out of the cache, which in most clusters is most of them.
 //!
 //! A bystander has no address from Berth, requests none, and is on a node that needs none. If that node, or
-//! a later one of its name, comes to need addresses, every pod is listed again.
+//! a successor of the same name, comes to need addresses, every pod is listed again.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::time::Duration;
 
 use berth_platform::node::NodeFacts;
 use berth_platform::pod::PodFacts;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use crate::caches::Caches;
 
-/// Four times the nodes of the largest cluster. Names pile up as nodes come and go, until a new list.
-const MOST_NODES: usize = 20_000;
+/// Kubernetes deletes a gone node's pods within about a minute. A node that takes the name after this long
+/// has no pods that were left out, and so costs no list.
+const PODS_OUTLIVE_NODE_BY: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub struct Bystanders {
-    /// The nodes whose pods have been left out since the last list began.
-    nodes: Mutex<HashSet<Box<str>>>,
+    /// The nodes whose pods have been left out since the last list began, each with when it was deleted.
+    nodes: Mutex<HashMap<Box<str>, Option<Instant>>>,
     list_needed: Notify,
 }
 
@@ -30,18 +33,24 @@ impl Bystanders {
             && caches.nodes.get(&*pod.node).is_some_and(|node| !node.needs_addresses())
             && !caches.pods.contains(&pod.uid);
         if is_bystander {
-            let mut nodes = self.nodes.lock();
-            nodes.insert(pod.node.clone());
-            if nodes.len() > MOST_NODES {
-                self.list_needed.notify_one();
-            }
+            self.nodes.lock().insert(pod.node.clone(), None);
         }
         is_bystander
     }
 
-    pub fn node_changed(&self, node: &NodeFacts) {
-        if node.needs_addresses() && self.nodes.lock().contains(node.name.as_str()) {
-            self.list_needed.notify_one();
+    /// `node` is `None` once it has been deleted.
+    pub fn node_changed(&self, name: &str, node: Option<&NodeFacts>) {
+        let mut nodes = self.nodes.lock();
+        let matters =
+            |deleted: &Option<Instant>| deleted.is_none_or(|at| at.elapsed() < PODS_OUTLIVE_NODE_BY);
+        let Some(deleted) = nodes.get_mut(name).filter(|deleted| matters(deleted)) else { return };
+        match node {
+            Some(node) if node.needs_addresses() => self.list_needed.notify_one(),
+            Some(_) => *deleted = None,
+            None => {
+                *deleted = Some(Instant::now());
+                nodes.retain(|_, deleted| matters(deleted));
+            }
         }
     }
 
@@ -104,13 +113,25 @@ mod tests {
     fn one_list_follows_when_a_bystanders_node_comes_to_need_addresses() {
         let bystanders = Bystanders::default();
         bystanders.leave_out(&plain_pod("linux"), &caches());
-        let needs_list_after = |node| {
-            bystanders.node_changed(&node);
+        let needs_list_after = |node: NodeFacts| {
+            bystanders.node_changed(&node.name, Some(&node));
             bystanders.until_list_is_needed().now_or_never().is_some()
         };
         assert!(!needs_list_after(node("linux", "linux")));
         assert!(!needs_list_after(node("another", "windows")));
         assert!(needs_list_after(node("linux", "windows")));
         assert!(!needs_list_after(node("linux", "windows")));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_name_that_is_reused_long_after_its_node_went_costs_no_list() {
+        for (pause, needs_list) in [(Duration::from_secs(60), true), (PODS_OUTLIVE_NODE_BY, false)] {
+            let bystanders = Bystanders::default();
+            bystanders.leave_out(&plain_pod("linux"), &caches());
+            bystanders.node_changed("linux", None);
+            tokio::time::advance(pause).await;
+            bystanders.node_changed("linux", Some(&node("linux", "windows")));
+            assert_eq!(bystanders.until_list_is_needed().now_or_never().is_some(), needs_list);
+        }
     }
 }

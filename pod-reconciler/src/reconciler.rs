@@ -126,9 +126,7 @@ impl Reconciler {
         };
         let report = |change| {
             for (name, _, new) in self.caches.nodes.apply(change) {
-                if let Some(node) = new {
-                    self.bystanders.node_changed(&node);
-                }
+                self.bystanders.node_changed(&name, new.as_deref());
                 self.wake_pods_on(&name);
             }
         };

@@ -13,8 +13,8 @@ use crate::figures::{Figure, Figures, percentile};
 use crate::stage::Stage;
 use crate::usage::Meters;
 
-/// Time for the last pods' events to be written.
-const LAST_EVENTS: Duration = Duration::from_secs(1);
+/// Time for what follows the last pod: its event, and a top-up that was held.
+const LAST_WRITES: Duration = Duration::from_secs(3);
 
 pub struct Load<'a> {
     stage: &'a Stage,
@@ -42,7 +42,7 @@ impl<'a> Load<'a> {
     pub async fn finish(self, total: usize) -> anyhow::Result<Figures> {
         let Self { stage, meters, idle_before, due } = self;
         stage.served(total).await?;
-        sleep(LAST_EVENTS).await;
+        sleep(LAST_WRITES).await;
         let due = due.into_inner();
         let mut figures = meters.per_pod(due.len(), &stage.sandbox, &stage.processes()).await?;
         let waits = waits_ms(stage, &due);

@@ -52,7 +52,7 @@ struct Flags {
     out: PathBuf,
 
     /// Also write the results into the README and the docs of the checkout in the current folder
-    #[arg(long)]
+    #[arg(long, requires = "reference")]
     publish: bool,
 
     /// Set when this program has started itself in a network namespace
@@ -82,21 +82,31 @@ async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
     let machine = machine()?;
     let mut journal = Journal::open(&flags.out, &machine, &binaries(reference.clone())?)?;
     let is_chosen = |workload: &Workload| flags.only.is_empty() || flags.only.contains(workload);
+    let mut failed_runs = 0;
     for workload in Workload::value_variants().iter().copied().filter(is_chosen) {
         for (round, contender) in turns(workload, &flags) {
-            if journal.count(workload, contender) > round {
+            // The round is saved already, or an earlier one has failed.
+            if journal.count(workload, contender) != round {
                 continue;
             }
             eprintln!("{}: {}, run {}", workload.title(), contender.name(), round + 1);
-            let figures = workload.run(&Entrant { contender, reference_binary: reference.clone() }).await?;
-            for (figure, value) in &figures {
-                eprintln!("  {}: {}", figure.label(), rounded(*value));
+            match workload.run(&Entrant { contender, reference_binary: reference.clone() }).await {
+                Ok(figures) => {
+                    for (figure, value) in &figures {
+                        eprintln!("  {}: {}", figure.label(), rounded(*value));
+                    }
+                    journal.add(workload, contender, figures)?;
+                }
+                Err(error) => {
+                    eprintln!("  failed: {error:#}");
+                    failed_runs += 1;
+                }
             }
-            journal.add(workload, contender, figures)?;
         }
     }
     let outcomes = &journal.outcomes;
     publish::to_folder(&flags.out, outcomes, &machine)?;
+    ensure!(failed_runs == 0, "{failed_runs} runs failed: repeat the command to try them again");
     if flags.publish {
         publish::to_docs(Path::new("."), outcomes, &machine)?;
     }

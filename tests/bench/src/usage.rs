@@ -12,6 +12,7 @@ const TICKS_PER_SECOND: f64 = 100.0;
 pub struct Usage {
     /// The sum of each process's own peak.
     pub peak_memory_mb: f64,
+    pub largest_process_mb: f64,
     pub cpu_seconds: f64,
 }
 
@@ -23,6 +24,7 @@ pub fn of(processes: &[u32]) -> anyhow::Result<Usage> {
         let cpu_seconds = cpu_seconds(id)?;
         eprintln!("  {}: {memory_mb:.1} MB at its peak, {cpu_seconds:.2} s of CPU", read(id, "comm")?.trim());
         total.peak_memory_mb += memory_mb;
+        total.largest_process_mb = total.largest_process_mb.max(memory_mb);
         total.cpu_seconds += cpu_seconds;
     }
     Ok(total)

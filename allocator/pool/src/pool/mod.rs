@@ -557,7 +557,7 @@ impl Pool {
         self.plan.headroom = headroom;
     }
 
-    /// The next Assign provides for at least this many more pods, unless the subnet is tight.
+    /// The next Assign of single addresses provides for at least this many more pods, unless the subnet is tight.
     pub fn expect_pods(&mut self, count: usize) {
         self.plan.fewest_expected = count;
     }

@@ -54,7 +54,7 @@ pub(super) struct Plan {
     arrivals: Arrivals,
     pub advice: Advice,
     pub headroom: Headroom,
-    /// The next Assign provides for at least this many more pods.
+    /// The next Assign of single addresses provides for at least this many more pods.
     pub fewest_expected: usize,
     pub no_top_up_before: Moment,
     short_since: Option<Moment>,
@@ -158,7 +158,9 @@ impl Plan {
         } else if subnet_is_tight {
             self.shortfall(stock)
         } else {
-            self.shortfall_expecting(self.arrivals.expected(now).max(self.fewest_expected), stock)
+            // One prefix provides for that many already.
+            let fewest = if kind == Mode::Secondary { self.fewest_expected } else { 0 };
+            self.shortfall_expecting(self.arrivals.expected(now).max(fewest), stock)
         };
         let count = count.min(self.allowance(kind, stock));
         match self.advice.share {

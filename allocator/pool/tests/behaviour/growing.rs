@@ -39,6 +39,15 @@ fn a_waiting_pod_is_not_held_and_its_call_looks_ahead_unless_the_subnet_is_tight
 }
 
 #[test]
+fn a_rush_buys_more_single_addresses_but_no_more_prefixes() {
+    for (mode, count) in [(Secondary, 12 + 5), (Prefix, 1)] {
+        let mut rig = Rig::new(settings(mode, 5, 0), 29, Holdings::default());
+        rig.pool.expect_pods(12);
+        assert_eq!(rig.mutation(), assign(mode, count));
+    }
+}
+
+#[test]
 fn a_node_in_use_cuts_its_surplus_to_what_it_lately_needed_once_it_has_more_than_twice_that() {
     let release = |rig: &mut Rig| {
         rig.wait(RELEASE_DELAY / 2);

@@ -93,12 +93,15 @@ impl World {
     }
 
     /// The pods are about to go back to how they are in `snapshot`.
-    pub fn note_erased_annotations(&mut self, snapshot: &BTreeMap<usize, Pod>) {
+    pub fn note_erased_annotations(&mut self, snapshot: &BTreeMap<usize, Pod>, ledgers: &[Option<Ledger>]) {
         for (serial, restored) in snapshot {
             let address = self.pods.get(serial).and_then(|pod| pod.annotation);
             let Some(address) = address.filter(|_| restored.annotation.is_none()) else { continue };
-            // If the address's last holder comes back with it, that is a known limit.
-            if !snapshot.values().any(|pod| pod.annotation == Some(address)) {
+            // If the address's last holder comes back with its annotation or its claim, that is a known limit.
+            let has_claim =
+                |pod| ledgers.iter().flatten().any(|it| claims_of(pod, it).any(|it| it == address));
+            let mut others = snapshot.values().filter(|pod| pod.identity != restored.identity);
+            if !others.any(|pod| pod.annotation == Some(address) || has_claim(pod)) {
                 self.evidence.erased_annotations.insert(*serial, address);
             }
             let node = &self.nodes[restored.node];

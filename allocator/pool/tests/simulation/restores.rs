@@ -79,7 +79,7 @@ impl World {
         self.api_server_is_down = false;
         self.drop_events(Event::needs_api_server);
         pods.retain(|_, pod| !self.nodes[pod.node].eni.terminated);
-        self.note_erased_annotations(&pods);
+        self.note_erased_annotations(&pods, &ledgers);
         for node in 0..self.nodes.len() {
             self.note_loss(node);
         }

@@ -73,6 +73,7 @@ pub async fn scale(entrant: &Entrant) -> anyhow::Result<Figures> {
         (Figure::MemoryGrowth, Figure::PeakMemoryMb),
     ];
     small.extend(growths.map(|(growth, figure)| (growth, large[&figure] / small[&figure])));
+    small.insert(Figure::LargestProcessMb, large[&Figure::LargestProcessMb]);
     *small.entry(Figure::Breaches).or_default() += large[&Figure::Breaches];
     Ok(small)
 }
@@ -96,5 +97,6 @@ async fn fill(entrant: &Entrant, windows_nodes: usize) -> anyhow::Result<Figures
         (Figure::MsPerPod, took.as_secs_f64() * per_pod),
         (Figure::CpuMsPerPod, (after.cpu_seconds - before.cpu_seconds) * per_pod),
         (Figure::PeakMemoryMb, after.peak_memory_mb),
+        (Figure::LargestProcessMb, after.largest_process_mb),
     ]))
 }
