@@ -14,6 +14,7 @@ use crate::world::{COOLDOWN, Count, Loss, Millis, Node, Pod, SETTLED_AT, SKEW_PE
 
 /// The cool-down as the fastest clock measures it.
 const SHORTEST_COOLDOWN: Millis = COOLDOWN * 100 / (100 + SKEW_PERCENT) - 1;
+const WARM_IN_FALLBACK: usize = 3;
 
 /// The slots of the node's ENI in which its ledger has no claim.
 fn idle_slots(node: &Node) -> Vec<Slot> {
@@ -298,14 +299,24 @@ impl World {
             let is_live = self.pods.values().any(|pod| pod.identity == claim.pod);
             assert!(is_live, "G4: {claim:?} outlives its pod");
         }
-        let idle = idle_slots(node);
         let mode = node.interface.mode(self.settings_of(index).mode);
-        assert!(idle.iter().all(|slot| slot.kind() == mode), "G4: node {index} keeps {idle:?}");
+        let (idle, of_other_kind): (Vec<Slot>, Vec<Slot>) =
+            idle_slots(node).iter().partition(|slot| slot.kind() == mode);
+        assert!(
+            of_other_kind.len() <= self.most_stand_ins(node, mode),
+            "G4: node {index} keeps {of_other_kind:?}"
+        );
         let in_use = holdings.held.iter().filter(|slot| slot.kind() == mode && !idle.contains(slot)).count();
         let most = if node.managed { self.most_idle_slots(index, mode, in_use) } else { 0 };
         assert!(idle.len() <= most, "G4: node {index} keeps {idle:?}");
         assert!(node.managed || !holdings.claims.is_empty(), "G4: the ledger of node {index} stays");
         assert!(!node.eni.terminated, "G4: the ledger of node {index} outlives its instance");
+    }
+
+    /// Single addresses go on standing in for a prefix that the reserve leaves no room for.
+    fn most_stand_ins(&self, node: &Node, mode: Mode) -> usize {
+        let fits_prefix = self.free_addresses() >= self.subnet_reserve + Mode::Prefix.addresses_per_slot();
+        if node.managed && mode == Mode::Prefix && !fits_prefix { WARM_IN_FALLBACK } else { 0 }
     }
 
     fn most_idle_slots(&self, node: usize, mode: Mode, in_use: usize) -> usize {
