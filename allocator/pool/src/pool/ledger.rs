@@ -1,0 +1,82 @@
+//! What a pool writes to its ledger, and what it makes of the replies.
+
+use super::Pool;
+use crate::commit::{LedgerCall, LedgerReply, Verdict, Version};
+use crate::ids::NodeRef;
+use crate::record::Record;
+use crate::time::Moment;
+
+impl Pool {
+    pub fn record(&self, now: Moment) -> Record {
+        // A creation has no version to conflict with, so it can land after the ledger has been
+        // created and deleted again. It must then vouch for nothing.
+        let vouches = self.trust.may_serve() && self.commit.exists();
+        Record {
+            interface: self.interface.clone(),
+            nodes: self.nodes().to_vec(),
+            draining: self.is_draining(),
+            settings: self.settings(),
+            writer: self.tenure.writer.clone(),
+            epoch: vouches.then(|| self.tenure.epoch.clone()),
+            holdings: self.inventory.holdings(),
+            starved: self.starved(now),
+        }
+    }
+
+    /// One call is in flight at a time. Whatever changes meanwhile shares the next one.
+    pub fn next_ledger_call(&mut self, now: Moment) -> Option<LedgerCall> {
+        if self.has_ended || !self.commit.is_ready(now) {
+            return None;
+        }
+        let wanted = if self.may_retire() { None } else { Some(self.record(now)) };
+        self.commit.begin(wanted, self.mutator.fence(), &self.tenure.epoch)
+    }
+
+    fn may_retire(&self) -> bool {
+        let reads = &self.trust.reads;
+        let is_spent = self.inventory.is_empty() && reads.is_settled() && self.mutator.is_idle();
+        self.is_draining() && self.commit.exists() && (is_spent || reads.interface_is_missing())
+    }
+
+    pub fn ledger_replied(&mut self, reply: LedgerReply, now: Moment) {
+        match self.commit.finish(reply, &self.tenure.writer, now, &mut self.rng) {
+            Verdict::Stands => {}
+            Verdict::Superseded(stored) => self.load(stored, now),
+            Verdict::Vanished => self.has_ended = true,
+        }
+    }
+
+    /// Someone else may have changed the ledger, so the next call reads it.
+    pub fn reread_ledger(&mut self) {
+        self.commit.reread();
+    }
+
+    pub(crate) fn rewrite_ledger(&mut self) {
+        self.commit.rewrite();
+    }
+
+    /// Ends the call in flight. The ledger has this version, and no seal that can be believed.
+    pub(crate) fn overwrite_ledger(&mut self, version: Version) {
+        self.commit.overwrite(version);
+    }
+
+    pub(crate) fn set_awaited(&mut self, is_awaited: bool) {
+        self.commit.is_unawaited = !is_awaited;
+    }
+
+    /// Whether another tenure wrote the record, and nobody has checked it in this epoch.
+    pub(crate) fn is_of_earlier_epoch(&self, record: &Record) -> bool {
+        record.writer != self.tenure.writer && record.epoch.as_ref() != Some(&self.tenure.epoch)
+    }
+
+    pub(crate) fn is_calling_ledger(&self) -> bool {
+        self.commit.is_calling()
+    }
+
+    /// Whether the ledger has this Node registered, with the settings now in force.
+    pub fn has_stored(&self, node: &NodeRef) -> bool {
+        self.commit.guarantees(|record| {
+            !record.draining && record.settings == self.settings() && record.nodes.contains(node)
+        })
+    }
+}

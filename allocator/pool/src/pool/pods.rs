@@ -1,0 +1,102 @@
+//! How a pool queues, serves and frees pods.
+
+use ipnet::Ipv4Net;
+
+use super::Pool;
+use super::trust::SyncProof;
+use crate::ids::{PodRef, PodUid};
+use crate::sync::{self, LivePod, SyncReport, SyncToken};
+use crate::time::Moment;
+use crate::waiters::TooManyWaiters;
+
+impl Pool {
+    /// Queues the pod, unless it has a claim already.
+    pub fn request(&mut self, pod: PodRef, unrequested: bool, now: Moment) -> Result<(), TooManyWaiters> {
+        if self.has_claim(&pod.uid) || self.awaits_own_address(&pod.uid) {
+            return Ok(());
+        }
+        let is_new = self.waiters.join(pod, unrequested, now)?;
+        if is_new {
+            self.plan.pod_arrived(now);
+        }
+        Ok(())
+    }
+
+    /// Nobody is asking for this pod just now. It keeps its place for a moment.
+    pub fn step_away(&mut self, uid: &PodUid, now: Moment) {
+        self.waiters.step_away(uid, now);
+    }
+
+    pub(super) fn serve(&mut self, now: Moment) {
+        if !self.trust.may_serve() || self.is_draining() || self.waiters().is_empty() {
+            return;
+        }
+        // A Describe may have made a pod's own claim good again.
+        self.waiters.leave_if(|uid| self.inventory.address_of(uid).is_some());
+        let mut warm = self.inventory.warm(self.mode());
+        // The other kind is left to drain, unless pods would otherwise wait for long.
+        if !self.outlook().can_grow(now) {
+            warm.extend(self.inventory.warm(self.mode().other()));
+        }
+        let pods = self.waiters.take_front(warm.len());
+        for (pod, address) in pods.into_iter().zip(warm) {
+            self.inventory.uses.claim(address, pod);
+        }
+    }
+
+    pub fn has_claim(&self, uid: &PodUid) -> bool {
+        self.inventory.address_of(uid).is_some()
+    }
+
+    /// Whether the pod has a claim that only stale Describes may have omitted. A restore may have
+    /// erased its annotation while it runs with that address, so it must not be given another.
+    pub fn awaits_own_address(&self, uid: &PodUid) -> bool {
+        self.trust.reads.may_lag() && !self.has_claim(uid) && self.inventory.has_sole_claim(uid)
+    }
+
+    /// Whether the pod has a good claim, but must wait for a cool-down under it.
+    pub fn awaits_cool_down(&self, uid: &PodUid) -> bool {
+        self.inventory.address_of(uid).is_some_and(|address| self.inventory.uses.is_cooling(address))
+    }
+
+    /// The pod's annotation value, but only once the ledger has its claim and the address has cooled.
+    pub fn address_of(&self, uid: &PodUid) -> Option<Ipv4Net> {
+        if !self.trust.may_serve() || self.awaits_cool_down(uid) {
+            return None;
+        }
+        let address = self.inventory.address_of(uid)?;
+        let is_stored = self.commit.guarantees(|record| {
+            // An inherited record may be out of date. The first write of this epoch would then conflict.
+            let is_of_this_epoch = record.epoch.as_ref() == Some(&self.tenure.epoch);
+            let mut claims = record.holdings.claims.iter();
+            is_of_this_epoch && claims.any(|claim| claim.address == address && claim.pod.uid == *uid)
+        });
+        is_stored.then(|| self.interface.annotation(address, self.inventory.slots.kind_of(address)))
+    }
+
+    /// Call only with proof that the pod has ended. Says whether it held an address.
+    pub fn free(&mut self, uid: &PodUid, now: Moment) -> bool {
+        self.waiters.leave(uid);
+        self.inventory.uses.free(uid, self.cooled(now))
+    }
+
+    /// Set while the pool asks for a sync.
+    pub fn sync_token(&self) -> Option<SyncToken> {
+        self.trust.sync_token()
+    }
+
+    /// Takes in the node's live pods. Each annotation becomes a claim, whatever EC2 showed.
+    pub fn sync(&mut self, token: Option<SyncToken>, pods: &[LivePod], now: Moment) -> SyncReport {
+        for claim in sync::annotations(pods) {
+            self.waiters.leave(&claim.pod.uid);
+            self.inventory.uses.claim(claim.address, claim.pod);
+        }
+        match self.trust.sync_arrived(token) {
+            SyncProof::None => {}
+            // A pod that no sync ever listed may have held one of these until just now.
+            SyncProof::First => self.inventory.uses.restart_quarantines(self.cooled(now)),
+            SyncProof::Repeated => self.inventory.uses.vet(),
+        }
+        SyncReport::new(pods, &self.inventory, |address| self.is_lost(address))
+    }
+}

@@ -1,0 +1,117 @@
+//! What a pool tells about itself.
+
+use std::net::Ipv4Addr;
+
+use super::Pool;
+use super::symptoms::{SLOW_TOKEN, Symptoms};
+use crate::cause::Cause;
+use crate::ids::NodeRef;
+use crate::interface::Interface;
+use crate::inventory::Counts;
+use crate::reserve::Headroom;
+use crate::slot::Mode;
+use crate::subnet::{Advice, Standing};
+use crate::supply::Supply;
+use crate::targets::Settings;
+use crate::time::Moment;
+use crate::waiters::Waiter;
+
+impl Pool {
+    pub fn interface(&self) -> &Interface {
+        &self.interface
+    }
+
+    pub fn nodes(&self) -> &[NodeRef] {
+        self.registration.nodes()
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.registration.settings()
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.registration.is_draining()
+    }
+
+    pub fn is_verified(&self) -> bool {
+        self.trust.may_serve()
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.interface.mode(self.settings().mode)
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.inventory.counts()
+    }
+
+    pub fn waiters(&self) -> &[Waiter] {
+        self.waiters.as_slice()
+    }
+
+    /// The addresses that are cooling, each with the end of its cool-down.
+    pub fn cooling(&self) -> impl Iterator<Item = (Ipv4Addr, Moment)> {
+        self.inventory.uses.cooling()
+    }
+
+    /// Claims that are doubled or not on the interface. A sync says which pods they affect.
+    pub fn unsound_claims(&self) -> usize {
+        if self.is_verified() { self.inventory.unsound_claims(|address| self.is_lost(address)) } else { 0 }
+    }
+
+    pub(crate) fn last_arrival(&self) -> Option<Moment> {
+        self.plan.last_arrival()
+    }
+
+    pub(crate) fn is_short(&self) -> bool {
+        self.plan.is_short()
+    }
+
+    pub fn standing(&self) -> Standing {
+        self.outlook().standing()
+    }
+
+    /// The kind of slot that the pool would give back. With both, its single addresses drain anyway.
+    pub fn spare_kind(&self) -> Mode {
+        let has_idle_prefix = self.inventory.census(Mode::Prefix).idle_slots > 0;
+        let releases_prefix = self.inventory.releasable().any(|slot| slot.kind() == Mode::Prefix);
+        if has_idle_prefix || releases_prefix { Mode::Prefix } else { Mode::Secondary }
+    }
+
+    pub fn advice(&self) -> Advice {
+        self.plan.advice
+    }
+
+    pub fn headroom(&self) -> Headroom {
+        self.plan.headroom
+    }
+
+    pub fn supply(&self) -> Supply {
+        self.shortage.supply
+    }
+
+    /// Set while the node has room for a pod, but no address for one and no way to get any.
+    pub fn out_of_addresses(&self) -> Option<Cause> {
+        self.shortage.cause()
+    }
+
+    /// Why a pod that waits now has no address yet.
+    pub fn cause(&self, now: Moment) -> Cause {
+        self.symptoms(now).cause(now)
+    }
+
+    /// What keeps the pool from its pods or its targets, if that needs someone's attention.
+    pub fn starved(&self, now: Moment) -> Option<Cause> {
+        self.symptoms(now).starved(now)
+    }
+
+    fn symptoms(&self, now: Moment) -> Symptoms<'_> {
+        let pod_waits_long = self.waiters().iter().any(|waiter| now - waiter.since >= SLOW_TOKEN);
+        Symptoms {
+            outlook: self.outlook(),
+            ledger_is_failing: self.commit.is_failing(),
+            has_resting_addresses: self.inventory.uses.resting() > 0,
+            token_is_slow: pod_waits_long && self.want(now).is_some(),
+        }
+    }
+}
