@@ -49,7 +49,7 @@ addressPolicies: {}
 
 # Every process has replicas, resources and extraArgs, and may set any value from the end of this file
 # for itself. One replica leads and the others stand by. The memory limits leave room to spare at
-# 5,000 nodes: see docs/performance.md. There are no CPU limits, because throttling would delay pods.
+# 5,000 nodes: see `scale` in docs/benchmark.md. There are no CPU limits, because throttling would delay pods.
 allocator:
   # How long a freed address rests before it is reused or given back.
   cooldown: 30s
