@@ -19,6 +19,7 @@ use std::num::NonZeroUsize;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::time::Instant;
 
 use anyhow::{Context, ensure};
 use berth_platform::flags;
@@ -90,6 +91,7 @@ async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
                 continue;
             }
             eprintln!("{}: {}, run {}", workload.title(), contender.name(), round + 1);
+            let began = Instant::now();
             match workload.run(&Entrant { contender, reference_binary: reference.clone() }).await {
                 Ok(figures) => {
                     for (figure, value) in &figures {
@@ -102,6 +104,7 @@ async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
                     failed_runs += 1;
                 }
             }
+            eprintln!("  took {} s, with its set-up", began.elapsed().as_secs());
         }
     }
     let outcomes = &journal.outcomes;
