@@ -170,11 +170,15 @@ impl Uses {
     }
 
     /// Ends the cool-downs that are due. Says whether a quarantine ran out, which calls for a sync.
-    pub fn cool(&mut self, now: Moment) -> bool {
+    ///
+    /// One under a claim lasts until the pool `is_synced`, since its first sync starts that one again.
+    pub fn cool(&mut self, now: Moment, is_synced: bool) -> bool {
         let mut needs_sync = false;
         for usage in self.0.values_mut() {
             match usage {
-                Use::Claimed { cooling_until, .. } => _ = cooling_until.take_if(|until| *until <= now),
+                Use::Claimed { cooling_until, .. } if is_synced => {
+                    cooling_until.take_if(|until| *until <= now);
+                }
                 Use::Quarantined { until } if *until <= now => {
                     *usage = Use::Unvetted;
                     needs_sync = true;
@@ -199,10 +203,13 @@ impl Uses {
         self.0.get(&address).and_then(Use::cooling_until).is_some()
     }
 
+    /// Starts the rest again for each address whose past is unknown, claimed or not.
     pub fn restart_quarantines(&mut self, until: Moment) {
         for usage in self.0.values_mut() {
-            if matches!(usage, Use::Quarantined { .. } | Use::Unvetted) {
-                *usage = Use::Quarantined { until };
+            match usage {
+                Use::Quarantined { .. } | Use::Unvetted => *usage = Use::Quarantined { until },
+                Use::Claimed { cooling_until: Some(running), .. } => *running = until,
+                Use::Claimed { .. } | Use::Cooling { .. } => {}
             }
         }
     }

@@ -173,7 +173,7 @@ impl Pool {
 
     /// Lets time pass, and serves whoever can be served.
     pub fn advance(&mut self, now: Moment) {
-        let quarantine_ran_out = self.inventory.uses.cool(now);
+        let quarantine_ran_out = self.inventory.uses.cool(now, self.trust.is_synced());
         if quarantine_ran_out {
             self.trust.ask_for_sync(&mut self.rng);
         }

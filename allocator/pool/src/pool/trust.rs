@@ -60,6 +60,10 @@ impl Trust {
         self.may_assign() && self.is_synced
     }
 
+    pub fn is_synced(&self) -> bool {
+        self.is_synced
+    }
+
     /// Stops the pool until its holdings have been checked again.
     pub fn doubt(&mut self, now: Moment, rng: &mut fastrand::Rng) {
         self.is_verified = false;

@@ -270,6 +270,23 @@ fn after_an_abrupt_start_a_pod_with_a_claim_waits_for_that_address_and_gets_no_o
 }
 
 #[test]
+fn the_cool_down_under_a_claim_counts_from_the_first_sync_after_a_restore() {
+    for sync_comes_after in [COOLDOWN / 2, COOLDOWN * 2] {
+        let mut harness = Harness::holding(newer());
+        harness.replace_ledger(Some(backup()));
+        let caller = harness.request("running");
+        harness.describe(&[single(0), single(2)]);
+        // Meanwhile a pod that the restore brought back may hold the address, and end unseen.
+        harness.wait(sync_comes_after);
+        harness.sync(&[]);
+        harness.wait(COOLDOWN - TICK);
+        assert_eq!(harness.answers, [], "{sync_comes_after:?}");
+        harness.wait(TICK);
+        assert_eq!(harness.answer_to(caller), given(0));
+    }
+}
+
+#[test]
 fn writes_that_keep_failing_over_a_restored_ledger_start_no_new_check_and_slow_down() {
     let mut harness = Harness::holding(newer());
     harness.ledger = Some(restored_in_place(&backup(), 6));
