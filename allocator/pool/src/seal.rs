@@ -59,7 +59,13 @@ impl Ledger {
     }
 
     /// Whether it is sealed, and `other` is an earlier state of the same history, or a backup of one.
-    pub(crate) fn was_written_after(&self, other: &Self) -> bool {
+    ///
+    /// After a restore of the store, a leader may use old serials again. It does so in the `present` epoch.
+    pub(crate) fn was_written_after(&self, other: &Self, present: &str) -> bool {
+        let is_present = |ledger: &Self| ledger.stored.record.epoch.as_deref().map(|epoch| epoch == present);
+        if is_present(self) == Some(false) && is_present(other) == Some(true) {
+            return false;
+        }
         self.intact_seal().zip(other.seal.as_ref()).is_some_and(|(seal, other)| seal.is_after(other))
     }
 }

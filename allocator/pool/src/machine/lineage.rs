@@ -68,9 +68,9 @@ impl Lineage {
 
     /// The holdings of a ledger that cannot be believed, less what is known to be over. If a later state of
     /// the same history has a claim on an address, an earlier tombstone or claim there has ended.
-    pub fn still_true_in(&self, found: &Ledger) -> Holdings {
+    pub fn still_true_in(&self, found: &Ledger, present: &str) -> Holdings {
         let mut holdings = found.stored.record.holdings.clone();
-        let Some(later) = self.newest().filter(|newest| newest.was_written_after(found)) else {
+        let Some(later) = self.newest().filter(|newest| newest.was_written_after(found, present)) else {
             return holdings;
         };
         let claims = &later.stored.record.holdings.claims;

@@ -244,7 +244,7 @@ impl PoolMachine {
             }
             Judgement::AlreadyDoubted => {}
             Judgement::Unproven | Judgement::ChangedFromOutside => {
-                let found = self.lineage.still_true_in(&ledger);
+                let found = self.lineage.still_true_in(&ledger, self.pool.epoch());
                 let newest = self.lineage.newest().map(|newest| &newest.stored.record.holdings);
                 let holdings: Vec<_> = newest.into_iter().chain([&found]).collect();
                 self.pool.salvage(&holdings, now);

@@ -64,6 +64,10 @@ impl Pool {
         self.commit.is_unawaited = !is_awaited;
     }
 
+    pub(crate) fn epoch(&self) -> &str {
+        &self.tenure.epoch
+    }
+
     /// Whether another tenure wrote the record, and nobody has checked it in this epoch.
     pub(crate) fn is_of_earlier_epoch(&self, record: &Record) -> bool {
         record.writer != self.tenure.writer && record.epoch.as_ref() != Some(&self.tenure.epoch)

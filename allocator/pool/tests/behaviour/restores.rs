@@ -378,3 +378,15 @@ fn only_an_earlier_state_of_the_known_history_loses_its_tombstone_to_a_claim() {
         assert_eq!(harness.stored().released, kept.into_iter().map(single).collect::<Vec<_>>());
     }
 }
+
+#[test]
+fn a_tombstone_of_this_epoch_outlasts_a_claim_from_before_the_restore() {
+    let of_epoch = |epoch: &str, holdings| Record { epoch: Some(epoch.into()), ..record(holdings) };
+    let before_the_restore = sealed(5, of_epoch("earlier", newer()));
+    // A leader that never saw that state went on from the snapshot, and gave the address back.
+    let tombstone = Holdings { released: vec![single(0)], ..Holdings::default() };
+    let since_the_restore = sealed(3, of_epoch("epoch", tombstone));
+    let mut harness = Harness::adopting(Some(since_the_restore), &witness_of(&[&before_the_restore]));
+    harness.settle();
+    assert_eq!(harness.stored().released, [single(0), single(1)]);
+}
