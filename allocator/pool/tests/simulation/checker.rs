@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use berth_pool::{Cause, Claim, Failure, Ledger, Mode, Pool, Record, Slot, Waiter};
+use berth_pool::{Cause, Claim, Failure, Holdings, Ledger, Mode, Pool, Record, Slot, Waiter};
 
 use crate::world::{COOLDOWN, Count, Loss, Millis, Node, Pod, SETTLED_AT, SKEW_PERCENT, World, serial_of};
 
@@ -114,6 +114,22 @@ impl World {
                 self.evidence.lost_claims.insert(*serial);
             }
         }
+    }
+
+    /// The node's ledger is about to become `backup`. If that is of another history, nobody can tell which
+    /// came first. Its tombstones then stand against the claims on their addresses.
+    pub fn note_backup(&mut self, node: usize, backup: &Ledger) {
+        let history = |ledger: &Ledger| ledger.seal.as_ref().map(|seal| seal.history.clone());
+        let Some(newest) = newest_sealed(&self.nodes[node]).filter(|it| history(it) != history(backup))
+        else {
+            return;
+        };
+        let Holdings { releasing, released, .. } = &backup.stored.record.holdings;
+        let has_tombstone = |claim: &&Claim| {
+            releasing.iter().chain(released).any(|it| it.addresses().contains(&claim.address))
+        };
+        let overruled = newest.stored.record.holdings.claims.iter().filter(has_tombstone);
+        self.evidence.lost_claims.extend(overruled.map(|claim| serial_of(&claim.pod)));
     }
 
     /// Another controller cannot see claims, so it may give one away. That claim's pod needs another address.

@@ -20,6 +20,7 @@ impl World {
     pub fn restore_ledger_in_place(&mut self, node: usize) {
         let Some(backup) = self.backup_of(node) else { return };
         self.note_loss(node);
+        self.note_backup(node, &backup);
         self.write(node, backup.stored.record, backup.seal);
     }
 
@@ -32,6 +33,7 @@ impl World {
 
     pub fn recreate_ledger(&mut self, node: usize, backup: Ledger) {
         if self.nodes[node].ledger().is_none() {
+            self.note_backup(node, &backup);
             self.write(node, backup.stored.record, backup.seal);
         }
     }
@@ -82,6 +84,11 @@ impl World {
         self.note_erased_annotations(&pods, &ledgers);
         for node in 0..self.nodes.len() {
             self.note_loss(node);
+        }
+        for (node, ledger) in ledgers.iter().enumerate() {
+            if let Some(ledger) = ledger {
+                self.note_backup(node, ledger);
+            }
         }
         // An erased pod runs until its kubelet notices, so it ends only now.
         let mut erased = std::mem::replace(&mut self.pods, pods);

@@ -35,7 +35,7 @@ pub struct Evidence {
     pub warned: BTreeSet<usize>,
     /// Pods that another controller annotated.
     pub foreign_pods: BTreeSet<usize>,
-    /// Pods whose claim was given away by another controller, was lost unseen, or is not their only one.
+    /// Pods whose claim was overruled by another controller or history, was lost unseen, or is not their only one.
     pub lost_claims: BTreeSet<usize>,
 }
 
