@@ -124,17 +124,20 @@ impl Uses {
     }
 
     /// Ends the pod's claims, and says whether it had any.
-    pub fn free(&mut self, uid: &PodUid, cooled: Moment) -> bool {
+    pub fn free(&mut self, uid: &PodUid, cooled: Moment, is_synced: bool) -> bool {
         let mut had_claim = false;
         for usage in self.0.values_mut() {
             let Use::Claimed { pods, cooling_until } = usage else { continue };
             let Some(index) = pods.iter().position(|pod| pod.uid == *uid) else { continue };
             pods.remove(index);
             had_claim = true;
-            if pods.is_empty() {
-                *usage = Use::Cooling { until: cooled };
-            } else {
+            if !pods.is_empty() {
                 *cooling_until = Some(cooled);
+            } else if cooling_until.is_some() && !is_synced {
+                // Another pod may still have the address, and only a sync can tell.
+                *usage = Use::Quarantined { until: cooled };
+            } else {
+                *usage = Use::Cooling { until: cooled };
             }
         }
         had_claim

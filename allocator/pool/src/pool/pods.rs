@@ -77,7 +77,7 @@ impl Pool {
     /// Call only with proof that the pod has ended. Says whether it held an address.
     pub fn free(&mut self, uid: &PodUid, now: Moment) -> bool {
         self.waiters.leave(uid);
-        self.inventory.uses.free(uid, self.cooled(now))
+        self.inventory.uses.free(uid, self.cooled(now), self.trust.is_synced())
     }
 
     /// Set while the pool asks for a sync.

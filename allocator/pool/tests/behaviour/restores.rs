@@ -287,6 +287,16 @@ fn the_cool_down_under_a_claim_counts_from_the_first_sync_after_a_restore() {
 }
 
 #[test]
+fn a_claim_that_is_freed_between_a_restore_and_the_first_sync_leaves_its_address_in_quarantine() {
+    let mut harness = Harness::holding(newer());
+    harness.replace_ledger(Some(backup()));
+    harness.machine.free(&pod("running").uid, harness.now);
+    harness.settle();
+    assert!(harness.stored().cooling.is_empty());
+    assert!(harness.stored().quarantined.contains(&address(0)));
+}
+
+#[test]
 fn writes_that_keep_failing_over_a_restored_ledger_start_no_new_check_and_slow_down() {
     let mut harness = Harness::holding(newer());
     harness.ledger = Some(restored_in_place(&backup(), 6));
