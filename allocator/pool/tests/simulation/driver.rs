@@ -19,6 +19,7 @@ impl World {
             self.begin_epoch();
         }
         self.lease_is_held = true;
+        self.hand_over_at = None;
         let serial = self.next_serial();
         let clock = Clock::choose(&mut self.rng);
         self.begin_tenure(serial, clock, Witness::new(TIMING.staleness), warm);

@@ -79,13 +79,14 @@ impl World {
         if !self.allocators.is_empty() {
             self.allocators.clear();
             self.lease_is_held = false;
+            self.hand_over_at = Some(self.now + LATEST_EFFECT + COOLDOWN);
             self.after(LATEST_EFFECT + COOLDOWN, Event::OtherController);
         }
     }
 
     /// It serves some of the waiting pods, and then Berth returns.
     pub fn run_other_controller(&mut self) {
-        if !self.allocators.is_empty() {
+        if self.hand_over_at.is_none_or(|at| self.now < at) {
             return;
         }
         let waiting = self.pods.iter().filter(|(_, pod)| pod.annotation.is_none());

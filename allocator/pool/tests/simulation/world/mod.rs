@@ -94,6 +94,8 @@ pub struct World {
     pub abrupt_until: Millis,
     /// False only once the last allocator has stopped in good order.
     pub lease_is_held: bool,
+    /// When another controller may start. An allocator that starts first calls that off.
+    pub hand_over_at: Option<Millis>,
     pub snapshot: Option<Snapshot>,
     pub api_server_is_down: bool,
     pub evidence: Evidence,
@@ -119,6 +121,7 @@ impl World {
             epoch: 0,
             abrupt_until: 0,
             lease_is_held: false,
+            hand_over_at: None,
             snapshot: None,
             api_server_is_down: false,
             evidence: Evidence::default(),
