@@ -11,6 +11,8 @@ use crate::time::Moment;
 
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 const LONGEST_URGENT_RETRY: Duration = Duration::from_secs(5);
+/// A failed Unassign may fail for ever, so it leaves the probe some time first.
+const OVERDUE_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 pub(super) struct Backoffs {
@@ -29,6 +31,13 @@ pub(super) struct Retries {
     pub assign: Option<Moment>,
     pub prefix: Option<Moment>,
     pub unassign: Option<Moment>,
+}
+
+impl Retries {
+    /// From then on, the Unassign goes before a probe of the subnet.
+    pub fn unassign_is_overdue_at(&self) -> Option<Moment> {
+        self.unassign.map(|at| at + OVERDUE_AFTER)
+    }
 }
 
 impl Backoffs {

@@ -210,6 +210,7 @@ impl Pool {
             .chain(self.commit.retry_at())
             .chain(self.trust.reads.due_at())
             .chain([retries.assign, retries.prefix, retries.unassign].into_iter().flatten())
+            .chain(retries.unassign_is_overdue_at())
             .chain(self.plan.deadlines(now))
             .filter(|deadline| *deadline > now)
             .min()

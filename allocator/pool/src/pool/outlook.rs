@@ -29,7 +29,7 @@ impl Outlook<'_> {
         // A probe may wait long for its turn, while other pools lack what this one could give back.
         let gives_way = || {
             self.probe(Action::Assign) == Some(Probe::Addresses)
-                && self.backoffs.failure(Action::Unassign).is_none()
+                && is_due(self.backoffs.retries(&self.stock).unassign_is_overdue_at(), now)
                 && should_unassign()
         };
         if self.trust.may_assign() && self.kind_to_assign(now).is_some() && !gives_way() {

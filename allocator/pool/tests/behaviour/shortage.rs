@@ -123,3 +123,21 @@ fn a_pool_gives_back_before_it_asks_a_full_subnet_again() {
     rig.wait(MINUTE);
     assert_eq!(rig.mutation(), Some(Mutation::Unassign(vec![single(0)])));
 }
+
+#[test]
+fn an_unassign_that_has_failed_does_not_wait_for_ever_behind_the_probe() {
+    for failure in [Failure::Throttled, Failure::Denied] {
+        let mut rig = Rig::holding(Holdings { releasing: vec![single(0)], ..Holdings::default() });
+        rig.request("web");
+        while rig.wanted_action() == Some(Action::Assign) {
+            rig.mutation().unwrap();
+            rig.reply(Err(Failure::SubnetFull));
+        }
+        assert_eq!(rig.mutation(), Some(Mutation::Unassign(vec![single(0)])));
+        rig.reply(Err(failure));
+        rig.wait(Duration::from_secs(10));
+        assert_eq!(rig.wanted_action(), Some(Action::Assign), "the probe has its turn first");
+        rig.wait(Duration::from_secs(30));
+        assert_eq!(rig.wanted_action(), Some(Action::Unassign), "{failure:?}");
+    }
+}
