@@ -10,6 +10,10 @@ use crate::clock;
 pub fn waiting(pool: &Pool, pod: Option<&PodUid>, now: Moment) -> Refusal {
     match pod.filter(|_| pool.is_verified()) {
         Some(uid) if pool.awaits_own_address(uid) => own_address_unseen(),
+        // A cool-down under a claim does not end before the pool's first sync.
+        Some(uid) if pool.awaits_cool_down(uid) && pool.sync_token().is_some() => {
+            of(Cause::Syncing, pool.interface())
+        }
         Some(uid) if pool.awaits_cool_down(uid) => dated(Cause::Cooling, pool, now),
         _ => dated(pool.cause(now), pool, now),
     }
@@ -39,7 +43,7 @@ fn dated(cause: Cause, pool: &Pool, now: Moment) -> Refusal {
     if cause != Cause::Cooling {
         return refusal;
     }
-    if let Some(first_end) = pool.cooling().map(|(_, until)| until).min() {
+    if let Some(first_end) = pool.cooling().map(|(_, until)| until).filter(|until| *until > now).min() {
         let time = humantime::format_rfc3339_seconds(clock::wall(first_end, now));
         refusal.message += &format!(" That is at {time}.");
     }
@@ -168,5 +172,76 @@ pub fn drift(kind: DriftKind, address: std::net::Ipv4Addr) -> Refusal {
                  network, delete it so that it gets a new address."
             ),
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+    use std::time::Duration;
+
+    use berth_pool::{
+        Claim, Holdings, Mode, NodeRef, PodRef, Record, Settings, Slot, Stored, Tenure, Timing, Version,
+    };
+
+    use super::*;
+
+    const COOLDOWN: Duration = Duration::from_secs(30);
+
+    /// A pool after a warm take-over, whose one claim has a cool-down under it.
+    fn pool_with_cooling_claim(pod: PodRef) -> Pool {
+        let address = Ipv4Addr::new(10, 0, 1, 7);
+        let record = Record {
+            interface: Interface {
+                instance: "i-1".parse().unwrap(),
+                instance_type: "m5.large".into(),
+                eni: "eni-1".parse().unwrap(),
+                subnet: "subnet-1".parse().unwrap(),
+                subnet_cidr: "10.0.0.0/19".parse().unwrap(),
+                primary_address: Ipv4Addr::new(10, 0, 0, 4),
+                slots: 9,
+                supports_prefixes: true,
+            },
+            nodes: vec![NodeRef { name: "node".into(), uid: "node".into() }],
+            draining: false,
+            settings: Settings {
+                mode: Mode::Secondary,
+                warm_addresses: None,
+                minimum_addresses: None,
+                warm_prefixes: None,
+            },
+            writer: "before".into(),
+            epoch: Some("epoch".into()),
+            holdings: Holdings {
+                held: vec![Slot::single(address)],
+                claims: vec![Claim { address, pod }],
+                cooling: vec![address],
+                ..Holdings::default()
+            },
+            starved: None,
+        };
+        let timing = Timing { cooldown: COOLDOWN, release_delay: COOLDOWN, staleness: COOLDOWN };
+        let tenure = Tenure { writer: "now".into(), epoch: "epoch".into(), timing, prefix_fallback: true };
+        Pool::inherit(
+            Stored { version: Version("1".into()), record: record.into() },
+            tenure,
+            1,
+            Moment::START,
+        )
+    }
+
+    #[test]
+    fn a_pod_whose_cool_down_waits_for_a_sync_is_told_of_the_sync() {
+        let pod = PodRef { uid: "web".into(), namespace: "default".into(), name: "web".into() };
+        let mut pool = pool_with_cooling_claim(pod.clone());
+        let now = Moment::START + 2 * COOLDOWN;
+        pool.advance(now);
+        assert_eq!(waiting(&pool, Some(&pod.uid), now).reason, Reason::PoolAdopting);
+        assert!(!dated(Cause::Cooling, &pool, now).message.contains("That is at"));
+
+        pool.sync(pool.sync_token(), &[], now);
+        let refusal = waiting(&pool, Some(&pod.uid), now);
+        assert_eq!(refusal.reason, Reason::AddressesCooling);
+        assert!(refusal.message.contains("That is at"));
     }
 }

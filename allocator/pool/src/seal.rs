@@ -60,7 +60,7 @@ impl Ledger {
 
     /// Whether it is sealed, and `other` is an earlier state of the same history, or a backup of one.
     ///
-    /// After a restore of the store, a leader may use old serials again. It does so in the `present` epoch.
+    /// A restore of the store makes serials repeat, so a past epoch is never after the `present` one.
     pub(crate) fn was_written_after(&self, other: &Self, present: &str) -> bool {
         let is_present = |ledger: &Self| ledger.stored.record.epoch.as_deref().map(|epoch| epoch == present);
         if is_present(self) == Some(false) && is_present(other) == Some(true) {

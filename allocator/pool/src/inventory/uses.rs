@@ -123,7 +123,7 @@ impl Uses {
         self.0.insert(address, Use::Claimed { pods: vec![pod], cooling_until });
     }
 
-    /// Ends the pod's claims, and says whether it had any.
+    /// Ends the pod's claims, and says whether it had any. `is_synced` is whether the pool has had its first sync.
     pub fn free(&mut self, uid: &PodUid, cooled: Moment, is_synced: bool) -> bool {
         let mut had_claim = false;
         for usage in self.0.values_mut() {
@@ -174,7 +174,7 @@ impl Uses {
 
     /// Ends the cool-downs that are due. Says whether a quarantine ran out, which calls for a sync.
     ///
-    /// One under a claim lasts until the pool `is_synced`, since its first sync starts that one again.
+    /// A cool-down under a claim cannot end before the pool's first sync, which restarts it.
     pub fn cool(&mut self, now: Moment, is_synced: bool) -> bool {
         let mut needs_sync = false;
         for usage in self.0.values_mut() {
@@ -206,7 +206,7 @@ impl Uses {
         self.0.get(&address).and_then(Use::cooling_until).is_some()
     }
 
-    /// Starts the rest again for each address whose past is unknown, claimed or not.
+    /// Restarts every quarantine, and every cool-down under a claim, which stands in for one.
     pub fn restart_quarantines(&mut self, until: Moment) {
         for usage in self.0.values_mut() {
             match usage {

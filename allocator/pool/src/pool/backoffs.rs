@@ -11,7 +11,7 @@ use crate::time::Moment;
 
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 const LONGEST_URGENT_RETRY: Duration = Duration::from_secs(5);
-/// A failed Unassign may fail for ever, so it leaves the probe some time first.
+/// How long the retry of an Unassign yields to the subnet's probe, since it may keep failing.
 const OVERDUE_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
