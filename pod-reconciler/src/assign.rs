@@ -32,6 +32,8 @@ const QUIET_RETRY: Duration = Duration::from_millis(250);
 const FIRST_DEADLINE: Duration = Duration::from_millis(2500);
 /// Each answer names the present cause, so a pod's events follow a change of cause within this time.
 const LATER_DEADLINE: Duration = Duration::from_secs(10);
+/// How long the watch may take to show an annotation before the pod is served again.
+const WATCH_LAG: Duration = Duration::from_secs(10);
 
 /// A pod that should get an address, and its node.
 struct Candidate {
@@ -87,6 +89,10 @@ impl Assigner {
             self.waits.end(&uid);
             return Next::Done;
         };
+        // A change to the pod, its node or its pool can wake it before the cache shows its annotation.
+        if let Some(lag_left) = self.waits.annotated_ago(&uid).and_then(|ago| WATCH_LAG.checked_sub(ago)) {
+            return Next::Again(lag_left);
+        }
         let wait = self.waits.begin(&pod);
         let attempt_started = Instant::now();
         let outcome =
@@ -103,7 +109,8 @@ impl Assigner {
         }
         let Err(cause) = outcome else {
             // The patch succeeded. Look again in case the watch never shows it.
-            return Next::Again(LATER_DEADLINE);
+            self.waits.note_annotated(&uid);
+            return Next::Again(WATCH_LAG);
         };
         self.waits.explain(&uid, cause.reason);
         // An overloaded API server gets no quick retries.

@@ -25,6 +25,8 @@ struct Wait {
     /// The address in the last patch that was sent, whether or not that landed.
     offered: Option<String>,
     failed_patches: u32,
+    /// When the API server last confirmed the annotation. The cache shows it a moment later.
+    annotated: Option<Instant>,
 }
 
 /// The beginning of a pod's wait.
@@ -77,7 +79,14 @@ impl Waits {
                 k8s.pod.uid = &*pod.uid,
                 k8s.node.name = &*pod.node,
             );
-            Wait { since: Instant::now(), span, cause: Some(JUST_ARRIVED), offered: None, failed_patches: 0 }
+            Wait {
+                since: Instant::now(),
+                span,
+                cause: Some(JUST_ARRIVED),
+                offered: None,
+                failed_patches: 0,
+                annotated: None,
+            }
         });
         Began { since: wait.since, span: wait.span.clone() }
     }
@@ -99,6 +108,16 @@ impl Waits {
 
     pub fn offered(&self, uid: &Uid) -> Option<String> {
         self.pods.lock().get(uid)?.offered.clone()
+    }
+
+    pub fn note_annotated(&self, uid: &Uid) {
+        if let Some(wait) = self.pods.lock().get_mut(uid) {
+            wait.annotated = Some(Instant::now());
+        }
+    }
+
+    pub fn annotated_ago(&self, uid: &Uid) -> Option<Duration> {
+        Some(self.pods.lock().get(uid)?.annotated?.elapsed())
     }
 
     /// Returns how many of the pod's patches had failed before this one.

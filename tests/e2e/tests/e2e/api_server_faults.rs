@@ -7,7 +7,7 @@ use berth_e2e::proxy::{Fate, Proxy};
 use berth_e2e::{Cluster, Setup, until};
 use berth_ec2_sim::{ASSIGN, UNASSIGN};
 use berth_platform::names::{ALLOCATOR, NODE_RECONCILER, POD_RECONCILER};
-use berth_sandbox::api::{LEDGERS, items};
+use berth_sandbox::api::{LEDGERS, NODES, items};
 use berth_sandbox::objects::Node;
 use futures::{StreamExt, stream};
 use serde_json::json;
@@ -246,6 +246,28 @@ async fn a_leader_that_can_read_its_lease_but_not_renew_it_says_why_it_stops() {
         .unwrap();
     until("the term to end", async || log().contains("no longer leading")).await;
     assert!(says("lost the Lease", "it was deleted"), "{}", log());
+}
+
+#[tokio::test]
+async fn a_pod_that_is_woken_before_the_cache_shows_its_annotation_is_not_served_again_at_once() {
+    let silence = CancellationToken::new();
+    let (cluster, proxy, _) = with_proxied_pods(Setup::default(), Fate::SwallowAt(silence.clone())).await;
+    cluster.has_capacity("node", Some(9)).await;
+    let hold = CancellationToken::new();
+    proxy.strike("PATCH", "/pods/pod", Fate::Hold(hold.clone()));
+    cluster.create_pod("pod", "node").await;
+    until("the patch", async || proxy.count("PATCH", "/pods/pod") == 1).await;
+    silence.cancel();
+    // The pod-reconciler reads this label, and a change to a node wakes its unserved pods.
+    let labelled = json!({"metadata": {"labels": {"vpc.amazonaws.com/has-trunk-attached": "false"}}});
+    cluster.api.patch(NODES, "node", labelled).await.unwrap();
+    let patch_released = Instant::now();
+    hold.cancel();
+
+    // The watch never shows the annotation, so the patch is repeated in the end.
+    until("the second patch", async || proxy.count("PATCH", "/pods/pod") > 1).await;
+    let pause = patch_released.elapsed();
+    assert!(pause >= Duration::from_secs(10), "{pause:?}");
 }
 
 #[tokio::test]
