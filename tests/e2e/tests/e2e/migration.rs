@@ -7,6 +7,7 @@ use berth_platform::names::{ADDRESS, ALLOCATOR, CLUSTER_TAG, CNINODE_RECONCILER,
 use berth_sandbox::CLUSTER;
 use berth_sandbox::api::{CNINODES, LEDGERS, NODES};
 use berth_sandbox::objects::Node;
+use berth_sandbox::processes::Signal;
 use ipnet::Ipv4Net;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -74,15 +75,27 @@ async fn berth_disturbs_nothing_beside_an_active_reference_and_adopts_its_pods_a
 
 #[tokio::test]
 async fn capacity_patches_that_wait_their_turn_are_dropped_when_the_reference_becomes_active() {
-    let cluster = Setup::default().no_kubelet().prepare().await;
+    const PATCHES_IN_FLIGHT: usize = 16;
+    let cluster = Setup::default().no_kubelet().start().await;
+    let nodes: Vec<_> = (0..40).map(|index| format!("node-{index}")).collect();
+    for node in &nodes {
+        cluster.add_node(Node::windows(node, "m5.large")).await.unwrap();
+    }
+    for node in &nodes {
+        cluster.has_capacity(node, Some(9)).await;
+    }
+
+    // A node-reconciler that starts to find every capacity at zero queues all of its patches at once.
+    cluster.stop(NODE_RECONCILER, Signal::TERM).await;
+    for node in &nodes {
+        let zero = json!({"status": {"capacity": {ADDRESS: "0"}}});
+        cluster.api.patch(NODES, &format!("{node}/status"), zero).await.unwrap();
+    }
     let proxy = cluster.proxy(NODE_RECONCILER).await;
     let hold = CancellationToken::new();
     proxy.strike("PATCH", "/nodes/", Fate::Hold(hold.clone()));
-    for index in 0..40 {
-        cluster.add_node(Node::windows(&format!("node-{index}"), "m5.large")).await.unwrap();
-    }
-    cluster.start_berth().await.unwrap();
-    until("the ledgers", async || cluster.api.list(LEDGERS).await.unwrap().len() == 40).await;
+    cluster.start(NODE_RECONCILER).await;
+    until("the first patches", async || proxy.count("PATCH", "/nodes/") >= PATCHES_IN_FLIGHT).await;
     activate_reference(&cluster).await;
     cluster.event(NODE_RECONCILER, "StandingBy", "the VPC resource controller owns").await;
 
