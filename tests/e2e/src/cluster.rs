@@ -5,7 +5,7 @@ use std::ops::Deref;
 use berth_ec2_sim::DESCRIBE_INTERFACES;
 use berth_platform::names::{ADDRESS, NO_ADDRESSES_TAINT};
 use berth_sandbox::api::{CONFIG_MAPS, LEDGERS, NODES, PODS, items, text};
-use berth_sandbox::objects::{Node, bound_pod, plain_pod};
+use berth_sandbox::objects::{Node, bound_pod, merged, plain_pod};
 use berth_sandbox::processes::Signal;
 use berth_sandbox::{Sandbox, waiting};
 use futures::future::join_all;
@@ -59,6 +59,22 @@ impl Cluster {
         let instance = self.add_node(Node::windows(name, instance_type)).await.unwrap();
         self.ledger_where(&instance, "is warm", |it| it["status"]["warm"].as_u64() > Some(0)).await;
         instance
+    }
+
+    /// Adds a Linux node that is sure to run its pods.
+    pub async fn linux_node(&self, name: &str) {
+        self.add_node(Node::linux(name)).await.unwrap();
+        // The stand-in passes over a pod whose Node it has not seen. When it starts, it lists Nodes first.
+        self.control_plane.restart_kubelets().await.unwrap();
+    }
+
+    /// Returns once the scheduler has seen every change to a Node so far. Leaves a Linux node and its pod.
+    pub async fn let_scheduler_catch_up(&self) {
+        // Its watch shows Nodes in order, so it has seen the others once it binds a pod to a new one.
+        self.add_node(Node::linux("marker")).await.unwrap();
+        let on_marker = json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": "marker"}}});
+        self.api.create(PODS, &merged(plain_pod("marker"), on_marker)).await.unwrap();
+        self.object_where(PODS, "marker", "is bound", |pod| pod["spec"]["nodeName"] == "marker").await;
     }
 
     /// Creates a pod on `node`, and returns its UID.
@@ -249,6 +265,12 @@ impl Cluster {
         let expected = json!(capacity.map(|count| count.to_string()));
         let what = format!("has capacity {expected}");
         self.object_where(NODES, node, &what, |node| node["status"]["capacity"][ADDRESS] == expected).await;
+    }
+
+    pub async fn has_allocatable(&self, node: &str, count: u32) {
+        let expected = json!(count.to_string());
+        let what = format!("has allocatable {expected}");
+        self.object_where(NODES, node, &what, |it| it["status"]["allocatable"][ADDRESS] == expected).await;
     }
 
     pub async fn has_taint(&self, node: &str, is_expected: bool) {

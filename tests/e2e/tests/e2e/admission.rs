@@ -4,7 +4,7 @@ use berth_e2e::{Setup, read};
 use berth_platform::kubernetes::explain;
 use berth_platform::names::{ADDRESS, POD_RECONCILER};
 use berth_sandbox::api::{NODES, PODS};
-use berth_sandbox::objects::{Node, merged, plain_pod};
+use berth_sandbox::objects::{merged, plain_pod};
 use berth_sandbox::processes::Signal;
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ async fn however_a_pod_chooses_windows_it_gets_an_address_or_is_told_what_to_cha
     cluster.warm_node("windows", "c5.4xlarge").await;
     let old_label = json!({"metadata": {"labels": {"beta.kubernetes.io/os": "windows"}}});
     cluster.api.patch(NODES, "windows", old_label).await.unwrap();
-    cluster.add_node(Node::linux("linux")).await.unwrap();
+    cluster.linux_node("linux").await;
     let selector = json!({"nodeSelector": {"kubernetes.io/os": "windows"}});
     let class = json!({"metadata": {"name": "windows"}, "handler": "runhcs", "scheduling": selector});
     cluster.api.create("/apis/node.k8s.io/v1/runtimeclasses", &class).await.unwrap();

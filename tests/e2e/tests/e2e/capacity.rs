@@ -15,7 +15,8 @@ async fn a_pod_that_missed_the_webhook_comes_off_the_capacity_so_that_no_other_h
     cluster.api.create(DAEMON_SETS, &workload("agent", windows_spec())).await.unwrap();
     cluster.pods_are("agent", Fates { hanging: 1, ..Fates::default() }).await;
     cluster.start_berth().await.unwrap();
-    cluster.object_where(NODES, "node", "has 8 left", |it| it["status"]["allocatable"][ADDRESS] == "8").await;
+    cluster.has_allocatable("node", 8).await;
+    cluster.let_scheduler_catch_up().await;
 
     cluster.api.create(DEPLOYMENTS, &windows_deployment("web", 9)).await.unwrap();
     cluster.pods_are("web", Fates { unschedulable: 1, ..Fates::running(8) }).await;
@@ -27,7 +28,7 @@ async fn a_pod_that_missed_the_webhook_comes_off_the_capacity_so_that_no_other_h
 async fn the_webhook_knows_a_windows_pod_by_its_target_node() {
     let cluster = Setup::default().controllers().start().await;
     cluster.warm_node("windows", "m5.large").await;
-    cluster.add_node(Node::linux("linux")).await.unwrap();
+    cluster.linux_node("linux").await;
     for os in ["windows", "linux"] {
         let term =
             json!({"matchExpressions": [{"key": "kubernetes.io/os", "operator": "In", "values": [os]}]});

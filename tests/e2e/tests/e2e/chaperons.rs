@@ -7,7 +7,7 @@ use berth_e2e::proxy::Fate;
 use berth_e2e::{Cluster, Setup, until};
 use berth_platform::names::{ADDRESS, CHAPERON};
 use berth_sandbox::api::{CHAPERONS, PODS, text};
-use berth_sandbox::objects::{Node, chaperon, merged, plain_pod, windows_spec};
+use berth_sandbox::objects::{chaperon, merged, plain_pod, windows_spec};
 use berth_sandbox::processes::Signal;
 use serde_json::{Value, json};
 
@@ -34,7 +34,8 @@ async fn pod_after(cluster: &Cluster, before: &Value) -> Value {
 
 #[tokio::test]
 async fn a_chaperon_runs_its_pod_and_reflects_it_until_the_garbage_collector_ends_it() {
-    let cluster = setup().controllers().prepare().await;
+    // With a short cool-down, the pod's successor could rightly get the same address.
+    let cluster = setup().allocator_flag("--cooldown=10m").controllers().prepare().await;
     let proxy = cluster.proxy(CHAPERON).await;
     cluster.start_berth().await.unwrap();
     cluster.warm_node("windows", "m5.large").await;
@@ -82,7 +83,7 @@ async fn a_chaperon_runs_its_pod_and_reflects_it_until_the_garbage_collector_end
 async fn a_refused_pod_shows_on_its_chaperon_and_a_strangers_pod_is_left_alone() {
     const QUOTAS: &str = "/api/v1/namespaces/default/resourcequotas";
     let cluster = setup().controllers().start().await;
-    cluster.add_node(Node::linux("linux")).await.unwrap();
+    cluster.linux_node("linux").await;
     let stranger = cluster.api.create(PODS, &plain_pod("taken")).await.unwrap();
     create(&cluster, "taken", json!({})).await;
     cluster.event("taken", "ErrResourceExists", "does not control it").await;
@@ -109,7 +110,7 @@ async fn a_refused_pod_shows_on_its_chaperon_and_a_strangers_pod_is_left_alone()
 #[tokio::test]
 async fn a_finished_pod_never_runs_again_and_a_running_one_returns_once() {
     let cluster = setup().start().await;
-    cluster.add_node(Node::linux("linux")).await.unwrap();
+    cluster.linux_node("linux").await;
     create(&cluster, "job", json!({"restartPolicy": "Never"})).await;
     create(&cluster, "server", json!({"restartPolicy": "Always"})).await;
     tokio::join!(shows(&cluster, "job", "Running"), shows(&cluster, "server", "Running"));
@@ -131,7 +132,7 @@ async fn a_finished_pod_never_runs_again_and_a_running_one_returns_once() {
 #[tokio::test]
 async fn the_delayed_rule_waits_a_minute_and_only_for_pods_that_always_restart() {
     let cluster = setup().values(json!({"chaperon": {"recreate": "delayed"}})).start().await;
-    cluster.add_node(Node::linux("linux")).await.unwrap();
+    cluster.linux_node("linux").await;
     create(&cluster, "job", json!({"restartPolicy": "OnFailure"})).await;
     create(&cluster, "server", json!({})).await;
     tokio::join!(shows(&cluster, "job", "Running"), shows(&cluster, "server", "Running"));

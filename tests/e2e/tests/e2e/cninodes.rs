@@ -173,6 +173,9 @@ async fn a_late_provider_id_and_a_lost_owner_leave_nothing_of_an_old_instance() 
     let old = cninode(&cluster, "reused").await;
     let registered = Node::linux("reused").on("i-0new");
     cluster.api.create(NODES, &merged(registered.clone(), json!({"spec": null}))).await.unwrap();
+    // The watch shows Nodes in order. Until it has shown the deletion, the owner would be put back.
+    cluster.add_node(Node::linux("later")).await.unwrap();
+    cninode(&cluster, "later").await;
     cluster.api.patch(CNINODES, "orphan", json!({"metadata": {"ownerReferences": null}})).await.unwrap();
     cluster.gone(CNINODES, "orphan").await;
 

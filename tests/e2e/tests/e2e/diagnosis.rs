@@ -82,8 +82,10 @@ async fn a_vanished_instance_and_too_many_waiting_pods_are_named_on_the_pod() {
     const MOST_WAITERS: usize = 1024;
     let cluster = Setup::default().allocator_flag("--ec2-timeout=1m").start().await;
     let vanished = cluster.warm_node("vanished", "m5.large").await;
+    // Addresses that a Describe has shown are withheld soon after they vanish.
+    cluster.resyncs(1).await;
     cluster.ec2.world().terminate(&vanished);
-    cluster.serve_many("takes-warm", "vanished", 3).await;
+    cluster.ledger_where(&vanished, "has no warm address", |it| it["status"]["warm"] == 0).await;
     cluster.create_pod("vanished", "vanished").await;
 
     let crowded = troubled(&cluster, "crowded", Effect::Hang).await;

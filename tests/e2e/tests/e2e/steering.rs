@@ -2,7 +2,7 @@
 
 use berth_e2e::{Cluster, Fates, Setup, in_repository, is_tainted, until};
 use berth_platform::kubernetes::explain;
-use berth_platform::names::{ADDRESS, ALLOCATOR, NO_ADDRESSES_TAINT, NODE_RECONCILER, POD_RECONCILER};
+use berth_platform::names::{ALLOCATOR, NO_ADDRESSES_TAINT, NODE_RECONCILER, POD_RECONCILER};
 use berth_sandbox::api::{DAEMON_SETS, DEPLOYMENTS, NODES, text};
 use berth_sandbox::chart;
 use berth_sandbox::objects::{Node, merged, steering, windows_deployment, windows_spec, workload};
@@ -31,7 +31,7 @@ async fn add_nearly_starved_node(cluster: &Cluster, name: &str) {
     let node = Node { subnet: Some(subnet), ..Node::windows(name, "c5.4xlarge") };
     let instance = cluster.add_node(node).await.unwrap();
     cluster.rests_at(&instance, 0, 3).await;
-    cluster.object_where(NODES, name, "takes pods", |it| it["status"]["allocatable"][ADDRESS] == "29").await;
+    cluster.has_allocatable(name, 29).await;
 }
 
 fn names(pods: &[Value]) -> Vec<&str> {
@@ -46,7 +46,9 @@ async fn pods_leave_a_full_subnet_once_there_is_somewhere_to_go_and_the_pinned_s
     let served = cluster.pods_are("served", Fates::running(3)).await;
     cluster.has_taint("tight", true).await;
     cluster.event("tight", "Tainted", "has no free address").await;
-    assert_eq!(cluster.metric(NODE_RECONCILER, "berth_tainted_nodes").await, 1.0);
+    let tainted_nodes = async || cluster.metric(NODE_RECONCILER, "berth_tainted_nodes").await;
+    until("the taint to be counted", async || tainted_nodes().await == 1.0).await;
+    cluster.let_scheduler_catch_up().await;
 
     // These stand for pods that the scheduler bound just before the taint.
     cluster.api.create(DEPLOYMENTS, &windows_deployment("web", 4)).await.unwrap();
@@ -93,6 +95,7 @@ async fn a_node_with_no_prefix_and_no_slot_for_a_single_address_sends_its_pods_e
     let whole = cluster.ec2.world().add_subnet("10.1.0.0/24".parse().unwrap());
     cluster.add_node(Node { subnet: Some(whole), ..Node::windows("roomy", "m5.large") }).await.unwrap();
     cluster.warm_node("fragmented", "t3.medium").await;
+    cluster.has_allocatable("fragmented", 80).await;
     cluster.api.create(DEPLOYMENTS, &windows_deployment("web", 20)).await.unwrap();
     cluster.pods_are("web", Fates::running(20)).await;
     cluster.event("fragmented", "Tainted", "no free /28").await;
@@ -104,6 +107,8 @@ async fn the_taint_outlasts_restarts_without_a_flap_and_goes_when_supply_returns
     let cluster = Setup::default().values(values).start().await;
     let (subnet, crowd) = add_starved_nodes(&cluster, &["first", "second"]).await;
     tokio::join!(cluster.has_taint("first", true), cluster.has_taint("second", true));
+    // An event that is still queued would be lost in the restart.
+    cluster.event("first", "Tainted", "has no free address").await;
     let foreign = json!({"key": "team", "value": "web", "effect": "NoSchedule"});
     let taints = json!([foreign, {"key": NO_ADDRESSES_TAINT, "effect": "NoSchedule"}]);
     cluster.api.patch(NODES, "first", json!({"spec": {"taints": taints}})).await.unwrap();
