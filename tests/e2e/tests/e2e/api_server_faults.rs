@@ -25,22 +25,29 @@ async fn with_proxied_pods(setup: Setup, fate: Fate) -> (Cluster, Proxy, String)
     (cluster, proxy, instance)
 }
 
-/// Shortens pod lists to pages of 200, and fails each at its third page after `spared` whole ones.
-fn break_pod_lists(proxy: &Proxy, mut spared: usize) {
+/// Shortens the pages of pod lists, and fails each list part of the way through.
+///
+/// Only the third list of every pod is spared. It fills the cache, after two attempts have failed.
+fn break_pod_lists(proxy: &Proxy) {
+    let mut lists = 0;
     let mut page = 0;
     proxy.rule(move |request| {
         if !request.is("GET", POD_LISTS_AND_WATCHES) || request.path.contains("watch=") {
             return Fate::Pass;
         }
-        request.path = request.path.replace("limit=500", "limit=200");
-        page = if request.path.contains("continue=") { page + 1 } else { 1 };
-        if page == 3 {
-            if spared == 0 {
-                return Fate::Refuse(StatusCode::GONE);
-            }
-            spared -= 1;
+        let is_first_page = !request.path.contains("continue=");
+        // When few pools are due for a sync, each node gets a list of its own.
+        if request.path.contains("spec.nodeName%3D") {
+            request.path = request.path.replace("limit=500", "limit=50");
+            return if is_first_page { Fate::Pass } else { Fate::Refuse(StatusCode::GONE) };
         }
-        Fate::Pass
+        request.path = request.path.replace("limit=500", "limit=200");
+        if is_first_page {
+            lists += 1;
+            page = 0;
+        }
+        page += 1;
+        if page == 3 && lists != 3 { Fate::Refuse(StatusCode::GONE) } else { Fate::Pass }
     });
 }
 
@@ -66,14 +73,13 @@ async fn nothing_is_served_or_released_until_a_whole_list_of_pods_succeeds() {
     cluster.create_pod("new", "node-0").await;
     let proxy = cluster.proxy(POD_RECONCILER).await;
     let failed_lists = || proxy.seen().iter().filter(|(_, status)| *status == Some(StatusCode::GONE)).count();
-    break_pod_lists(&proxy, 0);
+    break_pod_lists(&proxy);
     tokio::join!(cluster.start(ALLOCATOR), cluster.start(NODE_RECONCILER));
     until("the ledgers", async || cluster.api.list(LEDGERS).await.unwrap().len() == 6).await;
     cluster.replicas(POD_RECONCILER)[0].spawn().await.unwrap();
     until("the first list to fail", async || failed_lists() >= 2).await;
 
     // The cache may now fill, but the lists that adoption rests on still fail.
-    break_pod_lists(&proxy, 1);
     cluster.waits_for("new", "POOL_ADOPTING").await;
     cluster.resyncs(3).await;
     assert_eq!(cluster.ec2.count(ASSIGN) + cluster.ec2.count(UNASSIGN), 0);
