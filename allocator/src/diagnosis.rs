@@ -1,6 +1,6 @@
 //! Each cause and its remedy, in the one wording that events, the API and the ledger share.
 
-use berth_pool::{Cause, DriftKind, InstanceId, Interface, Moment, PodUid, Pool, VpcId};
+use berth_pool::{Cause, DriftKind, InstanceId, Interface, Mode, Moment, PodUid, Pool, SubnetId, VpcId};
 use berth_proto::Refusal;
 use berth_proto::v1::Reason;
 
@@ -14,32 +14,30 @@ pub fn waiting(pool: &Pool, pod: Option<&PodUid>, now: Moment) -> Refusal {
         Some(uid) if pool.awaits_cool_down(uid) && pool.sync_token().is_some() => {
             of(Cause::Syncing, pool.interface())
         }
-        Some(uid) if pool.awaits_cool_down(uid) => dated(Cause::Cooling, pool, now),
-        _ => dated(pool.cause(now), pool, now),
+        Some(uid) if pool.awaits_cool_down(uid) => detailed(Cause::Cooling, pool, now),
+        _ => detailed(pool.cause(now), pool, now),
     }
 }
 
-/// Why the pool's node should get no more pods for now.
-pub fn out_of_addresses(pool: &Pool) -> Option<Refusal> {
-    let refusal = match pool.out_of_addresses()? {
-        Cause::NodeFull => Refusal::new(
-            Reason::NodeFull,
-            "The node's interface has no slot for another prefix, because single addresses hold some. \
-             Delete a pod that has a single address, or drain the node.",
-        ),
-        cause => of(cause, pool.interface()),
-    };
-    Some(refusal)
+/// For a pod whose pool still waits for EC2, in a subnet that cannot serve every pod that waits.
+pub fn subnet_too_small(subnet: &SubnetId) -> Refusal {
+    let message = format!(
+        "Subnet {subnet} has fewer free addresses than pods that wait for one. Add nodes in another subnet."
+    );
+    Refusal::new(Reason::SubnetFull, message)
 }
 
 /// What keeps `pool` from its pods or its targets, if that needs attention.
 pub fn starved(pool: &Pool, now: Moment) -> Option<Refusal> {
-    pool.starved(now).map(|cause| dated(cause, pool, now))
+    pool.starved(now).map(|cause| detailed(cause, pool, now))
 }
 
-/// Like [`of`], but says when the first cool-down ends if that is what the pod waits for.
-fn dated(cause: Cause, pool: &Pool, now: Moment) -> Refusal {
+/// Like [`of`], with what only a live pool knows.
+fn detailed(cause: Cause, pool: &Pool, now: Moment) -> Refusal {
     let mut refusal = of(cause, pool.interface());
+    if cause == Cause::NodeFull && pool.mode() == Mode::Secondary && pool.interface().supports_prefixes {
+        refusal.message += " Prefix delegation would give it 16 times as many.";
+    }
     if cause != Cause::Cooling {
         return refusal;
     }
@@ -70,7 +68,7 @@ pub fn of(cause: Cause, interface: &Interface) -> Refusal {
             Reason::NodeFull,
             format!(
                 "The node is full: pods hold every address that a {instance_type} can take. Move pods \
-                 elsewhere, enable prefix delegation, or use a larger instance type."
+                 elsewhere, or use a larger instance type."
             ),
         ),
         Cause::Draining => not_managed(instance),
@@ -237,7 +235,7 @@ mod tests {
         let now = Moment::START + 2 * COOLDOWN;
         pool.advance(now);
         assert_eq!(waiting(&pool, Some(&pod.uid), now).reason, Reason::PoolAdopting);
-        assert!(!dated(Cause::Cooling, &pool, now).message.contains("That is at"));
+        assert!(!detailed(Cause::Cooling, &pool, now).message.contains("That is at"));
 
         pool.sync(pool.sync_token(), &[], now);
         let refusal = waiting(&pool, Some(&pod.uid), now);

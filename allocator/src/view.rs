@@ -44,13 +44,24 @@ fn phase(draining: bool, verified: bool) -> Phase {
     }
 }
 
+fn counts(counts: Counts, capacity: usize) -> v1::Counts {
+    v1::Counts {
+        capacity: capacity as u32,
+        used: counts.used as u32,
+        warm: counts.warm as u32,
+        cooling: counts.cooling as u32,
+        releasing: counts.releasing as u32,
+        ..v1::Counts::default()
+    }
+}
+
 /// The part of a summary that a ledger and a live pool can both give.
 fn outline(
     interface: &Interface,
     nodes: &[NodeRef],
     settings: Settings,
     phase: Phase,
-    counts: Counts,
+    counts: v1::Counts,
     starved: Option<Refusal>,
 ) -> v1::Pool {
     v1::Pool {
@@ -67,14 +78,7 @@ fn outline(
         }),
         mode: mode(interface.mode(settings.mode)).into(),
         phase: phase.into(),
-        counts: Some(v1::Counts {
-            capacity: interface.capacity(settings.mode) as u32,
-            used: counts.used as u32,
-            warm: counts.warm as u32,
-            cooling: counts.cooling as u32,
-            releasing: counts.releasing as u32,
-            ..v1::Counts::default()
-        }),
+        counts: Some(counts),
         starved: starved.map(Into::into),
         ..v1::Pool::default()
     }
@@ -84,18 +88,21 @@ fn outline(
 pub fn stored_summary(record: &Record) -> v1::Pool {
     let phase = phase(record.draining, record.epoch.is_some());
     let starved = record.starved.map(|cause| diagnosis::of(cause, &record.interface));
-    outline(&record.interface, &record.nodes, record.settings, phase, record.counts(), starved)
+    let counts = counts(record.counts(), record.capacity());
+    outline(&record.interface, &record.nodes, record.settings, phase, counts, starved)
 }
 
 /// A pool as the leader knows it.
 pub fn summary(pool: &Pool) -> v1::Pool {
     let phase = phase(pool.is_draining(), pool.is_verified());
     let starved = diagnosis::starved(pool, clock::now());
-    let mut summary = outline(pool.interface(), pool.nodes(), pool.settings(), phase, pool.counts(), starved);
+    let counts = counts(pool.counts(), pool.capacity());
+    let mut summary = outline(pool.interface(), pool.nodes(), pool.settings(), phase, counts, starved);
     if let Some(token) = pool.sync_token() {
         summary.sync_token = format!("{:016x}", token.0);
     }
-    summary.out_of_addresses = diagnosis::out_of_addresses(pool).map(Into::into);
+    summary.out_of_addresses =
+        pool.out_of_addresses().map(|cause| diagnosis::of(cause, pool.interface()).into());
     let counts = summary.counts.get_or_insert_default();
     counts.waiting = pool.waiters().len() as u32;
     counts.drifted = pool.unsound_claims() as u32;

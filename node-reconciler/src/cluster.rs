@@ -6,35 +6,15 @@ use berth_platform::cninode::CniNode;
 use berth_platform::flags::ObjectPath;
 use berth_platform::installation::Installation;
 use berth_platform::mirror::{Mirror, Update};
-use berth_platform::node::{NodeFacts, SlimNode};
+use berth_platform::node::{NodeFacts, SlimNode, WatchedNode};
 use berth_platform::ownership::{self, Live, Rival};
 use berth_platform::process::Process;
-use kube::{Api, ResourceExt};
+use kube::Api;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 
 use crate::policies::Policies;
-use crate::taint;
 use berth_platform::management::Candidate;
-use berth_platform::policy::Labels;
-
-#[derive(Debug, PartialEq)]
-pub struct WatchedNode {
-    pub facts: NodeFacts,
-    /// Whether it has Berth's taint.
-    pub is_tainted: bool,
-    /// Empty unless its pods need addresses, since no policy applies to it otherwise.
-    pub labels: Labels,
-}
-
-impl From<SlimNode> for WatchedNode {
-    fn from(node: SlimNode) -> Self {
-        let is_tainted = taint::is_on(&node);
-        let labels = node.labels().clone();
-        let facts = NodeFacts::from(node);
-        Self { labels: if facts.needs_addresses() { labels } else { Labels::new() }, is_tainted, facts }
-    }
-}
 
 type Nodes = Mirror<String, WatchedNode>;
 
@@ -107,11 +87,11 @@ fn follow_nodes(process: &Process, changed: impl Fn(&NodeFacts) + Send + 'static
     let tainted: Gauge = process.metrics.add("berth_tainted_nodes", "Nodes that have Berth's taint");
     let report = move |(_, old, new): Update<String, WatchedNode>| {
         if let Some(old) = old {
-            tainted.dec_by(old.is_tainted.into());
+            tainted.dec_by(old.is_tainted().into());
             changed(&old.facts);
         }
         if let Some(new) = new {
-            tainted.inc_by(new.is_tainted.into());
+            tainted.inc_by(new.is_tainted().into());
             changed(&new.facts);
         }
     };

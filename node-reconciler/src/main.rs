@@ -38,7 +38,7 @@ struct Flags {
     #[arg(long, global = true, default_value = SHARED_CONFIG_MAP, value_name = "NAMESPACE/NAME")]
     config_map: ObjectPath,
     /// Keep new pods off a node that is out of addresses, with a NoSchedule taint
-    #[arg(long, default_value = "false", default_missing_value = "true", value_name = "BOOL")]
+    #[arg(long, default_value = "true", default_missing_value = "true", value_name = "BOOL")]
     #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, value_parser = flags::switch)]
     taint_starved_nodes: bool,
     #[command(subcommand)]

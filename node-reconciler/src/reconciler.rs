@@ -12,7 +12,7 @@ use berth_platform::events::REPEAT_AFTER;
 use berth_platform::flags::ObjectPath;
 use berth_platform::lease::{Elector, Term};
 use berth_platform::mirror::Update;
-use berth_platform::node::NodeFacts;
+use berth_platform::node::{NodeFacts, WatchedNode};
 use berth_platform::ownership::{self, CONFIG_MAP_NOTE, Live, Rival, STANDING_BY_NOTE};
 use berth_platform::process::Process;
 use berth_platform::queue::Next;
@@ -24,7 +24,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
-use crate::cluster::{Cluster, WatchedNode};
+use crate::cluster::Cluster;
 use crate::registration::Registration;
 use crate::retries::{Retries, Trouble};
 use crate::tainter::{Holds, Tainter};

@@ -3,18 +3,13 @@
 use anyhow::Context;
 use berth_platform::kubernetes;
 use berth_platform::names::NO_ADDRESSES_TAINT;
-use berth_platform::node::{NodeFacts, SlimNode};
-use k8s_openapi::api::core::v1::Taint;
+use berth_platform::node::{NodeFacts, SlimNode, Taint};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 /// A conflict means that something else wrote the Node between the read and the patch, which is rare.
 const ATTEMPTS: usize = 3;
-
-pub fn is_on(node: &SlimNode) -> bool {
-    node.taints().iter().any(|taint| taint.key == NO_ADDRESSES_TAINT)
-}
 
 /// Makes the Node have the taint, or not. Says whether that changed anything.
 pub async fn write(client: &Client, node: &NodeFacts, is_wanted: bool) -> anyhow::Result<bool> {
@@ -32,15 +27,12 @@ pub async fn write(client: &Client, node: &NodeFacts, is_wanted: bool) -> anyhow
 async fn attempt(nodes: &Api<SlimNode>, node: &NodeFacts, is_wanted: bool) -> kube::Result<bool> {
     let Some(current) = kubernetes::find(nodes, &node.name).await? else { return Ok(false) };
     let is_same_node = current.uid().as_ref() == Some(&node.uid);
-    if !is_same_node || is_on(&current) == is_wanted {
+    if !is_same_node || current.taints().iter().any(Taint::is_berths) == is_wanted {
         return Ok(false);
     }
     let mut taints = current.taints().to_vec();
-    taints.retain(|taint| taint.key != NO_ADDRESSES_TAINT);
-    if is_wanted {
-        let key = NO_ADDRESSES_TAINT.to_owned();
-        taints.push(Taint { key, effect: "NoSchedule".to_owned(), ..Taint::default() });
-    }
+    taints.retain(|taint| !taint.is_berths());
+    taints.extend(is_wanted.then(Taint::no_addresses));
     // A patch replaces the whole list. The version keeps it from undoing someone else's change.
     let patch =
         json!({"metadata": {"resourceVersion": current.resource_version()}, "spec": {"taints": taints}});

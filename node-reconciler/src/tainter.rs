@@ -9,7 +9,7 @@ use std::time::Duration;
 use berth_platform::client::Pools;
 use berth_platform::lease::Term;
 use berth_platform::names::NO_ADDRESSES_TAINT;
-use berth_platform::node::NodeFacts;
+use berth_platform::node::{NodeFacts, WatchedNode};
 use berth_platform::ownership::Live;
 use berth_platform::process::Process;
 use berth_platform::queue::{Next, Queue};
@@ -18,7 +18,7 @@ use berth_proto::v1::{Phase, Pool, Reason};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::cluster::{Cluster, WatchedNode};
+use crate::cluster::Cluster;
 use crate::taint;
 use crate::warnings::{self, Warning};
 use berth_platform::management::Management;
@@ -52,13 +52,11 @@ impl Verdict {
         if let Some(diagnosis) = &pool.out_of_addresses {
             return Self::OutOfAddresses(diagnosis.message.clone());
         }
-        let counts = pool.counts.unwrap_or_default();
-        let is_full = counts.used + counts.cooling >= counts.capacity;
-        // A pool that EC2 refused is out of addresses, unless other nodes have some to move to it.
-        let can_borrow =
-            pool.starved.as_ref().is_some_and(|diagnosis| diagnosis.reason() == Reason::SubnetFull);
-        let has_evidence = counts.warm > 0 || is_full || can_borrow;
-        Self::NotOut { hold: if has_evidence { HOLD } else { HOLD_WITHOUT_EVIDENCE } }
+        let is_ec2_silent = pool.starved.as_ref().is_some_and(|diagnosis| {
+            matches!(diagnosis.reason(), Reason::Ec2Throttled | Reason::Ec2Unavailable | Reason::IamDenied)
+        });
+        let is_in_doubt = is_ec2_silent && pool.counts.unwrap_or_default().warm == 0;
+        Self::NotOut { hold: if is_in_doubt { HOLD_WITHOUT_EVIDENCE } else { HOLD } }
     }
 }
 
@@ -87,7 +85,7 @@ impl Tainter {
         };
         let verdict = self.verdict(&node);
         match verdict {
-            Verdict::NotOut { hold } if node.is_tainted => {
+            Verdict::NotOut { hold } if node.is_tainted() => {
                 if !self.holds.has_lasted(&name, hold, Instant::now()) {
                     return Ok(Next::Again(LOOK_AGAIN_AFTER));
                 }
@@ -95,18 +93,19 @@ impl Tainter {
             _ => self.holds.end(&name),
         }
         let outcome = match verdict {
-            Verdict::OutOfAddresses(cause) if !node.is_tainted => self.set(&node.facts, &cause).await,
-            Verdict::NotOut { .. } if node.is_tainted => {
+            Verdict::OutOfAddresses(cause) if !node.is_tainted() => self.set(&node.facts, &cause).await,
+            Verdict::NotOut { .. } if node.is_tainted() => {
                 self.remove(&node.facts, "it can get addresses again").await
             }
-            Verdict::NotSteered if node.is_tainted => {
+            Verdict::NotSteered if node.is_tainted() => {
                 self.remove(&node.facts, "Berth no longer steers pods away from it").await
             }
             _ => Ok(()),
         };
         match outcome {
             Err(error) if taint::is_denial(&error) => {
-                let Warning { reason, note } = warnings::taint_refused(&node.facts, node.is_tainted, &error);
+                let Warning { reason, note } =
+                    warnings::taint_refused(&node.facts, node.is_tainted(), &error);
                 self.process.events.warning(node.facts.reference(), reason, note);
                 Ok(Next::Again(RETRY_DENIED_AFTER))
             }
@@ -179,6 +178,13 @@ mod tests {
         assert_eq!(Verdict::of(Some(&starved_pool(Reason::SubnetFull))), Verdict::NotOut { hold: HOLD });
         assert_eq!(Verdict::of(Some(&pool_in(Phase::Adopting))), Verdict::Unknown);
         assert_eq!(Verdict::of(None), Verdict::Unknown);
+    }
+
+    /// The subnet's reserve, or a pause in top-ups after a shortage, keeps it empty.
+    #[test]
+    fn an_empty_pool_that_asks_ec2_for_nothing_loses_its_taint_as_soon_as_any() {
+        let empty = Pool { counts: Some(Counts { capacity: 9, used: 4, ..Counts::default() }), ..pool() };
+        assert_eq!(Verdict::of(Some(&empty)), Verdict::NotOut { hold: HOLD });
     }
 
     #[test]

@@ -36,7 +36,7 @@ async fn remove_capacity(process: &Process, cluster: &Cluster) -> anyhow::Result
 /// Only a Berth sets this taint, so it goes even where the capacity is the VPC resource controller's.
 async fn remove_taints(process: &Process, cluster: &Cluster) -> anyhow::Result<()> {
     for node in cluster.all_nodes() {
-        if !node.is_tainted || cluster.installation.yields_to().is_some() {
+        if !node.is_tainted() || cluster.installation.yields_to().is_some() {
             continue;
         }
         match taint::write(&process.client, &node.facts, false).await {

@@ -1,4 +1,4 @@
-//! Getting a pod its address, or telling it why not.
+//! Getting a bound pod its address, or telling it why not. It named its node, or its Binding got no address.
 //!
 //! Every pod that waits has a task suspended in [`Assigner::assign`]. Whatever that holds across an await
 //! costs memory for each of them.
@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use berth_platform::client::Allocator;
 use berth_platform::events::Events;
-use berth_platform::names::ADDRESS;
-use berth_platform::node::NodeFacts;
+use berth_platform::pod::{self, PodFacts, Uid};
 use berth_platform::process::Process;
 use berth_platform::queue::{Next, Queue};
 use berth_platform::rpc;
@@ -19,10 +18,10 @@ use tracing::Instrument;
 
 use crate::caches::Caches;
 use crate::cause::{Cause, Source};
-use crate::pod_api::PodApi;
-use crate::waits::Waits;
+use crate::pod_api::{Annotation, PodApi};
+use crate::unrequested::{self, Fate};
+use crate::waits::{self, Waits};
 use crate::work::Work;
-use berth_platform::pod::{self, PodFacts, Uid};
 
 /// A wait that ends sooner raises no Warning, unless the API server is overloaded.
 const QUIET: Duration = Duration::from_secs(2);
@@ -35,10 +34,10 @@ const LATER_DEADLINE: Duration = Duration::from_secs(10);
 /// How long the watch may take to show an annotation before the pod is served again.
 const WATCH_LAG: Duration = Duration::from_secs(10);
 
-/// A pod that should get an address, and its node.
+/// A pod that should get an address, and its node's instance.
 struct Candidate {
     pod: Arc<PodFacts>,
-    node: Arc<NodeFacts>,
+    instance: Option<String>,
 }
 
 pub struct Assigner {
@@ -47,7 +46,6 @@ pub struct Assigner {
     pod_api: Arc<PodApi>,
     queue: Arc<Queue<Work>>,
     events: Events,
-    serve_unrequested: bool,
     waits: Arc<Waits>,
 }
 
@@ -58,11 +56,9 @@ impl Assigner {
         caches: Arc<Caches>,
         pod_api: Arc<PodApi>,
         queue: Arc<Queue<Work>>,
-        serve_unrequested: bool,
+        waits: Arc<Waits>,
     ) -> Self {
-        let events = process.events.clone();
-        let waits = Waits::new(&process.metrics);
-        Self { allocator, caches, pod_api, queue, events, serve_unrequested, waits }
+        Self { allocator, caches, pod_api, queue, events: process.events.clone(), waits }
     }
 
     /// Whether the pod's wait has begun, and [`Self::assign`] has yet to end it.
@@ -75,17 +71,13 @@ impl Assigner {
         self.waits.offered(uid).as_deref() == Some(address)
     }
 
-    pub fn waits(&self) -> &Arc<Waits> {
-        &self.waits
-    }
-
     pub fn forget_waits(&self) {
         self.waits.clear();
     }
 
     /// Makes one attempt to get the pod its address, and says when the next is due.
     pub async fn assign(&self, uid: Uid) -> Next {
-        let Some(Candidate { pod, node }) = self.candidate(&uid) else {
+        let Some(Candidate { pod, instance }) = self.candidate(&uid) else {
             self.waits.end(&uid);
             return Next::Done;
         };
@@ -95,8 +87,7 @@ impl Assigner {
         }
         let wait = self.waits.begin(&pod);
         let attempt_started = Instant::now();
-        let outcome =
-            self.attempt(&pod, node.instance_id.clone(), wait.since).instrument(wait.span.clone()).await;
+        let outcome = self.attempt(&pod, instance, wait.since).instrument(wait.span.clone()).await;
         let Some(current) = self.caches.pods.by_uid.get(&uid) else {
             // The pod ended meanwhile. Its `Free` may have run before the claim was made, so repeat it.
             self.queue.push(Work::Free { uid: uid.clone(), node: pod.node.clone() });
@@ -136,30 +127,26 @@ impl Assigner {
         }
         let node = self.caches.windows_node(&pod.node)?;
         if !pod.requests_address() {
-            if !self.is_managed(&node) {
-                return None;
-            }
-            self.warn_unrequested(&pod);
-            if !self.serve_unrequested {
+            let pool = self.caches.pool_of(&pod.node).filter(|pool| pool.phase() != Phase::Draining)?;
+            let fate = self.fate_without_request(&pod, pool.limit());
+            unrequested::warn(&self.events, &pod, fate);
+            if fate != Fate::ServedLast {
                 return None;
             }
         }
-        Some(Candidate { pod, node })
+        Some(Candidate { pod, instance: node.facts.instance_id.clone() })
     }
 
-    fn is_managed(&self, node: &NodeFacts) -> bool {
-        let Some(instance) = &node.instance_id else { return false };
-        self.caches.pools.get(instance).is_some_and(|pool| pool.phase() != Phase::Draining)
-    }
-
-    /// Tells the owner of a pod without the request what to add.
-    fn warn_unrequested(&self, pod: &PodFacts) {
-        let fate = if self.serve_unrequested { "is served after pods that do" } else { "gets no address" };
-        let note = format!(
-            "The pod does not request {ADDRESS}, so the scheduler did not count it, and it {fate}. Add the \
-             nodeSelector kubernetes.io/os: windows for Berth's webhook, or the limit {ADDRESS}: 1."
-        );
-        self.events.warning(pod::reference(pod.identity()), "ResourceNotRequested", note);
+    fn fate_without_request(&self, pod: &PodFacts, limit: u32) -> Fate {
+        if !self.caches.would_serve(pod) {
+            return Fate::NotServed;
+        }
+        if !pod.is_stray() || self.is_serving(&pod.uid) {
+            return Fate::ServedLast;
+        }
+        let mut served = self.caches.pods.on_node(&pod.node);
+        served.retain(|other| other.is_stray() && (other.address.is_some() || self.is_serving(&other.uid)));
+        if served.len() < unrequested::share_of(limit) { Fate::ServedLast } else { Fate::PastShare }
     }
 
     /// Claims an address and writes it on the pod, which has waited `since` then.
@@ -171,21 +158,16 @@ impl Assigner {
         };
         let deadline = if since.elapsed() < QUIET { FIRST_DEADLINE } else { LATER_DEADLINE };
         let address = rpc!(self.allocator, assign_address, "AssignAddress", request, deadline).await?.address;
-        let offered_another = self.waits.offered(&pod.uid).is_some_and(|earlier| earlier != address);
-        if offered_another {
-            // The earlier patch may have landed without the cache showing it, and must not be overwritten.
-            let found = self.pod_api.read(&pod.identity()).await?;
-            let still_lacks_address = found.is_some_and(|found| PodFacts::from(found).lacks_address());
-            if !still_lacks_address {
-                return Ok(());
-            }
-        }
         self.waits.offer(&pod.uid, &address);
         // The claim stays if this fails, since a timeout does not prove that the patch did not land.
-        self.pod_api.annotate(pod, &address).await?;
-        self.waits.served(&pod.uid, since.elapsed());
-        let note = format!("Allocated {ADDRESS} {address} to the pod.");
-        self.events.normal(pod::reference(pod.identity()), "ResourceAllocated", note);
-        Ok(())
+        match self.pod_api.annotate(pod, &address).await? {
+            Annotation::Written => {
+                self.waits.served(&pod.uid, since.elapsed());
+                waits::announce(&self.events, pod, &address);
+                Ok(())
+            }
+            Annotation::Needless => Ok(()),
+            Annotation::TooLate => Err(Cause::patches_backed_up()),
+        }
     }
 }

@@ -26,12 +26,11 @@ pub struct Bystanders {
 }
 
 impl Bystanders {
-    /// Says whether to leave the pod out. One that is cached already stays, so that its end is seen.
+    /// Says whether to leave the pod out.
     pub fn leave_out(&self, pod: &PodFacts, caches: &Caches) -> bool {
         let is_bystander = pod.address.is_none()
             && !pod.requests_address()
-            && caches.nodes.get(&*pod.node).is_some_and(|node| !node.needs_addresses())
-            && !caches.pods.contains(&pod.uid);
+            && caches.nodes.get(&*pod.node).is_some_and(|node| !node.facts.needs_addresses());
         if is_bystander {
             self.nodes.lock().insert(pod.node.clone(), None);
         }
@@ -72,9 +71,9 @@ mod tests {
 
     use super::*;
 
-    fn node(name: &str, os: &str) -> NodeFacts {
+    fn node(name: &str, os: &str) -> SlimNode {
         let node = json!({"metadata": {"name": name, "labels": {"kubernetes.io/os": os}}});
-        serde_json::from_value::<SlimNode>(node).unwrap().into()
+        serde_json::from_value::<SlimNode>(node).unwrap()
     }
 
     fn pod(node: &str, annotations: Value, limits: Value) -> PodFacts {
@@ -90,7 +89,7 @@ mod tests {
     fn caches() -> Caches {
         let caches = Caches::default();
         for os in ["linux", "windows"] {
-            caches.nodes.apply(Change::Applied((os.to_owned(), node(os, os))));
+            caches.nodes.apply(Change::Applied((os.to_owned(), node(os, os).into())));
         }
         caches
     }
@@ -104,16 +103,15 @@ mod tests {
         assert!(!is_left_out(plain_pod("not yet seen")));
         assert!(!is_left_out(pod("linux", json!({ADDRESS: "10.0.0.7/19"}), json!({}))));
         assert!(!is_left_out(pod("linux", json!({}), json!({ADDRESS: "1"}))));
-
-        caches.pods.apply(Change::Applied(("pod".into(), plain_pod("linux"))));
-        assert!(!is_left_out(plain_pod("linux")));
+        assert!(!is_left_out(plain_pod("")));
     }
 
     #[test]
     fn one_list_follows_when_a_bystanders_node_comes_to_need_addresses() {
         let bystanders = Bystanders::default();
         bystanders.leave_out(&plain_pod("linux"), &caches());
-        let needs_list_after = |node: NodeFacts| {
+        let needs_list_after = |node: SlimNode| {
+            let node = NodeFacts::from(node);
             bystanders.node_changed(&node.name, Some(&node));
             bystanders.until_list_is_needed().now_or_never().is_some()
         };
@@ -130,7 +128,7 @@ mod tests {
             bystanders.leave_out(&plain_pod("linux"), &caches());
             bystanders.node_changed("linux", None);
             tokio::time::advance(pause).await;
-            bystanders.node_changed("linux", Some(&node("linux", "windows")));
+            bystanders.node_changed("linux", Some(&node("linux", "windows").into()));
             assert_eq!(bystanders.until_list_is_needed().now_or_never().is_some(), needs_list);
         }
     }

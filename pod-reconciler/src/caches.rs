@@ -2,19 +2,26 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_platform::client::Pools;
 use berth_platform::mirror::{Change, Mirror, Update};
-use berth_platform::node::NodeFacts;
+use berth_platform::node::WatchedNode;
+use berth_platform::pod::{PodFacts, Uid};
 use berth_proto::v1;
 use parking_lot::{Mutex, RwLock};
+use tokio::time::{Instant, sleep};
 
-use berth_platform::pod::{PodFacts, Uid};
+use crate::unrequested;
+
+/// The scheduler, or whoever names a new Node, may hear of it a moment before this process does.
+const WAIT_FOR_NEW_NODE: Duration = Duration::from_millis(500);
+const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Caches {
     pub pods: Pods,
-    pub nodes: Mirror<String, NodeFacts>,
+    pub nodes: Mirror<String, WatchedNode>,
     /// Followed only while leading.
     pub pools: Pools,
     /// A new instance can take over a node's name, so one name may be on several pools.
@@ -27,24 +34,59 @@ impl Caches {
         Self { serves_unrequested, ..Self::default() }
     }
 
-    /// What these pods ask of their node.
-    pub fn demand<'a>(&self, pods: impl IntoIterator<Item = &'a Arc<PodFacts>>) -> v1::Demand {
+    /// Whether the pod lacks an address, and may have one.
+    pub fn would_serve(&self, pod: &PodFacts) -> bool {
+        pod.lacks_address() && (self.serves_unrequested || pod.requests_address())
+    }
+
+    /// What these pods ask of a node that can hold `limit` addresses.
+    pub fn demand<'a>(&self, pods: impl IntoIterator<Item = &'a Arc<PodFacts>>, limit: u32) -> v1::Demand {
         let mut demand = v1::Demand::default();
+        let mut share_left = unrequested::share_of(limit);
+        let mut waiting_strays = 0;
         for pod in pods {
             demand.requested = demand.requested.saturating_add(pod.request);
+            if pod.requests_address() {
+                continue;
+            }
             // One that still waits counts too, or pods with a request would fill the node before it.
-            let takes_address =
-                pod.parsed_address().is_some() || (self.serves_unrequested && pod.lacks_address());
-            if takes_address && !pod.requests_address() {
+            if pod.parsed_address().is_some() {
+                demand.unrequested += 1;
+                share_left = share_left.saturating_sub(pod.is_stray().into());
+            } else if self.would_serve(pod) && pod.is_stray() {
+                waiting_strays += 1;
+            } else if self.would_serve(pod) {
                 demand.unrequested += 1;
             }
         }
+        demand.unrequested += share_left.min(waiting_strays) as u32;
         demand
     }
 
     /// The node, if it is known and its pods get their addresses from Berth.
-    pub fn windows_node(&self, name: &str) -> Option<Arc<NodeFacts>> {
-        self.nodes.get(name).filter(|node| node.needs_addresses())
+    pub fn windows_node(&self, name: &str) -> Option<Arc<WatchedNode>> {
+        self.nodes.get(name).filter(|node| node.facts.needs_addresses())
+    }
+
+    /// The node, after a short wait if it is not known yet.
+    pub async fn node_soon(&self, name: &str) -> Option<Arc<WatchedNode>> {
+        let give_up = Instant::now() + WAIT_FOR_NEW_NODE;
+        while self.nodes.get(name).is_none() && Instant::now() < give_up {
+            sleep(LOOK_EVERY).await;
+        }
+        self.nodes.get(name)
+    }
+
+    /// Whether the pod is known to be bound to a node of another instance. A binding is for good, so this proves
+    /// that it has no use for a claim on this one.
+    pub fn is_elsewhere(&self, pod: &PodFacts, instance: &str) -> bool {
+        let is_another = |node: Arc<WatchedNode>| node.facts.instance_id.as_deref() != Some(instance);
+        self.nodes.get(&*pod.node).is_some_and(is_another) && !self.instances_of(&pod.node).contains(instance)
+    }
+
+    /// Whether a cached pod has this UID, and may have a use for a claim on this instance.
+    pub fn explains_claim(&self, uid: &str, instance: &str) -> bool {
+        self.pods.by_uid.get(uid).is_some_and(|pod| !self.is_elsewhere(&pod, instance))
     }
 
     /// Whether the pod lacks an address that it should get from Berth.
@@ -55,19 +97,19 @@ impl Caches {
     /// Whether the cached pods call for another capacity than the one that the pool shows.
     pub fn is_capacity_outdated(&self, pool: &v1::Pool) -> bool {
         let pods: Vec<_> = pool.nodes.iter().flat_map(|node| self.pods.on_node(&node.name)).collect();
-        pool.node_capacity() != Some(self.demand(&pods).capacity(pool.limit()))
+        pool.node_capacity() != Some(self.demand(&pods, pool.limit()).capacity(pool.limit()))
     }
 
     /// The pool of the node's present instance.
     pub fn pool_of(&self, node: &str) -> Option<Arc<v1::Pool>> {
-        self.pools.get(self.windows_node(node)?.instance_id.as_ref()?)
+        self.pools.get(self.windows_node(node)?.facts.instance_id.as_ref()?)
     }
 
     /// The instances whose pools may have claims of this node's pods.
     pub fn instances_of(&self, node: &str) -> BTreeSet<String> {
         let mut instances = self.instances_by_node.lock().get(node).cloned().unwrap_or_default();
         if let Some(current) = self.windows_node(node)
-            && let Some(instance) = &current.instance_id
+            && let Some(instance) = &current.facts.instance_id
         {
             instances.insert(instance.clone());
         }
@@ -95,7 +137,7 @@ impl Caches {
     }
 }
 
-/// Live pods by UID, since names are reused, and by node. Bystanders are not among them.
+/// Pods that have not ended, bound or not: by UID, since names are reused, and by node. Bystanders are not among them.
 #[derive(Default)]
 pub struct Pods {
     pub by_uid: Mirror<Uid, PodFacts>,
@@ -132,10 +174,6 @@ impl Pods {
         self.by_uid.get(uid).is_some()
     }
 
-    pub fn is_on_node(&self, uid: &str, node: &str) -> bool {
-        self.by_uid.get(uid).is_some_and(|pod| *pod.node == *node)
-    }
-
     pub fn on_node(&self, node: &str) -> Vec<Arc<PodFacts>> {
         let by_node = self.by_node.read();
         let Some(uids) = by_node.get(node) else { return Vec::new() };
@@ -148,6 +186,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use berth_platform::node::SlimNode;
     use berth_platform::pod::SlimPod;
 
     fn listed_on(node: &str) -> Change<(Uid, PodFacts)> {
@@ -160,8 +199,32 @@ mod tests {
     fn a_waiting_pod_without_the_request_counts_only_if_it_will_be_served() {
         let pod = serde_json::from_value::<SlimPod>(json!({"metadata": {}})).unwrap();
         let pods = [Arc::new(PodFacts::from(pod))];
-        assert_eq!(Caches::new(true).demand(&pods).unrequested, 1);
-        assert_eq!(Caches::new(false).demand(&pods).unrequested, 0);
+        assert_eq!(Caches::new(true).demand(&pods, 9).unrequested, 1);
+        assert_eq!(Caches::new(false).demand(&pods, 9).unrequested, 0);
+    }
+
+    #[test]
+    fn strays_count_only_up_to_their_share() {
+        let waiting = |spec| {
+            let pod = serde_json::from_value::<SlimPod>(json!({"metadata": {}, "spec": spec})).unwrap();
+            vec![Arc::new(PodFacts::from(pod)); 8]
+        };
+        assert_eq!(Caches::new(true).demand(&waiting(json!({})), 9).unrequested, 2);
+        let selecting = waiting(json!({"nodeSelector": {"team": "builds"}}));
+        assert_eq!(Caches::new(true).demand(&selecting, 9).unrequested, 8);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_node_that_the_cache_shows_a_moment_late_still_counts() {
+        let caches = Caches::default();
+        assert!(caches.node_soon("new").await.is_none());
+        let arrival = async {
+            sleep(WAIT_FOR_NEW_NODE / 2).await;
+            let node = serde_json::from_value::<SlimNode>(json!({"metadata": {"name": "new"}})).unwrap();
+            caches.nodes.apply(Change::Applied(("new".to_owned(), node.into())));
+        };
+        let (found, ()) = tokio::join!(caches.node_soon("new"), arrival);
+        assert!(found.is_some());
     }
 
     #[test]

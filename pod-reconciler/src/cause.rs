@@ -34,6 +34,21 @@ impl Cause {
         Self::from(Refusal::new(Reason::NodeNotManaged, message))
     }
 
+    pub fn share_is_taken() -> Self {
+        let message = "The pod selects no OS, and such pods hold their share of this Windows node. Add the \
+                       nodeSelector kubernetes.io/os, with linux or windows.";
+        Self { reason: "NOT_REQUESTED", ..Self::from(Refusal::new(Reason::NodeFull, message)) }
+    }
+
+    pub fn patches_backed_up() -> Self {
+        Self {
+            reason: "API_SERVER_OVERLOADED",
+            message: "The API server is so slow that address annotations back up. Check its load.".to_owned(),
+            retry_within: LONGEST_FAILED_BACKOFF,
+            source: Source::ApiServer,
+        }
+    }
+
     /// The pause before the next attempt, when this many of the pod's earlier patches have failed.
     pub fn pause(&self, failed_patches: u32) -> Duration {
         let doublings = failed_patches.saturating_add(SKIPPED_DOUBLINGS);

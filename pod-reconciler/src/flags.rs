@@ -31,7 +31,7 @@ pub struct Policy {
     #[arg(long, default_value = "true", value_name = "BOOL", action = ArgAction::Set, value_parser = flags::switch)]
     pub serve_unrequested: bool,
 
-    /// Evict a pod that waits on a node with Berth's taint, if its controller can start another elsewhere
+    /// Evict a pod that waits on a node with Berth's taint, if its controller replaces it at no cost
     #[arg(long, default_value = "false", default_missing_value = "true", value_name = "BOOL")]
     #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, value_parser = flags::switch)]
     pub evict_starved_pods: bool,

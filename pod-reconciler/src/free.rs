@@ -1,4 +1,5 @@
-//! Freeing addresses, and only on proof that the pod ended: the watch saw it, or an uncached read shows it.
+//! Freeing addresses, and only on proof that the pod has ended or is bound elsewhere: the watch saw it, or an
+//! uncached read shows it. An unbound pod keeps its claims, since a Binding that carries one may yet land.
 
 use std::sync::Arc;
 
@@ -29,26 +30,24 @@ impl Freer {
         Self { allocator, caches, pod_api, queue }
     }
 
-    /// Frees the address of a pod that the watch saw end.
+    /// Frees the address of a pod that the watch saw end, or leave this node.
     pub async fn free(&self, uid: &str, node: &str) -> anyhow::Result<Next> {
         for instance in self.caches.instances_of(node) {
             // A restore of etcd can bring the pod back while this is being retried.
-            if self.caches.pods.is_on_node(uid, node) {
-                break;
+            if !self.caches.explains_claim(uid, &instance) {
+                self.free_on(instance, uid).await?;
             }
-            self.free_on(instance, uid).await?;
         }
         Ok(Next::Done)
     }
 
-    /// Frees the address of a pod that the cache lacks, if an uncached read shows that it ended.
+    /// Frees the address of a pod that the cache does not explain, if an uncached read agrees.
     pub async fn confirm_and_free(&self, instance: String, pod: v1::Pod) -> anyhow::Result<Next> {
         // The cache has the pod after all, so the watch will report its end.
-        if self.caches.pods.contains(&pod.uid) {
+        if self.caches.explains_claim(&pod.uid, &instance) {
             return Ok(Next::Done);
         }
-        let is_live = self.pod_api.read(&pod).await?.is_some_and(|found| found.is_live_as(&pod.uid));
-        if !is_live {
+        if self.pod_api.read(&pod).await?.is_none_or(|found| self.caches.is_elsewhere(&found, &instance)) {
             self.free_on(instance, &pod.uid).await?;
         }
         Ok(Next::Done)
@@ -59,7 +58,7 @@ impl Freer {
         let request = FreeAddressRequest { instance_id: instance_id.clone(), pod_uid: uid.to_owned() };
         let outcome = rpc!(self.allocator, free_address, "FreeAddress", request).await;
         // A restore of etcd brought the pod back during the call. A sync makes its claim again.
-        if self.caches.pods.contains(uid) {
+        if self.caches.explains_claim(uid, &instance_id) {
             self.queue.push(Work::Sync(instance_id));
         }
         match outcome {

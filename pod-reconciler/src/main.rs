@@ -3,7 +3,7 @@
 //!
 //! `reconciler` turns changes into items of `work`, and hands each to `assign`, `free` or `sync`. Those three
 //! do not know each other. They share the `caches`, and ask for each other's work through the queue.
-//! `eviction` runs beside them.
+//! `eviction` runs beside them. All that is the leader's work, while every replica serves the `webhook`.
 
 mod assign;
 mod bystanders;
@@ -12,10 +12,12 @@ mod cause;
 mod eviction;
 mod flags;
 mod free;
+mod placement;
 mod pod_api;
 mod reconciler;
 mod sync;
 mod unanswered;
+mod unrequested;
 mod waits;
 mod webhook;
 mod work;
@@ -26,16 +28,17 @@ use std::sync::Arc;
 use berth_platform::client::Allocator;
 use berth_platform::{names, process};
 
-use crate::caches::Caches;
 use crate::flags::Flags;
+use crate::reconciler::Reconciler;
 
 fn main() -> ExitCode {
     let Flags { common, lease, allocator, policy, webhook } = berth_platform::flags::parse();
     process::run_with(names::POD_RECONCILER, &common, &lease, async |process| {
         let allocator = Allocator::connect(&allocator)?;
-        let caches = Arc::new(Caches::new(policy.serve_unrequested));
-        let certificate = webhook::start(&process, webhook, caches.clone()).await?;
-        reconciler::run(process, allocator, caches, policy, certificate).await;
+        let reconciler = Reconciler::new(process, allocator, &policy);
+        let Reconciler { process, caches, binder, .. } = &reconciler;
+        let certificate = webhook::start(process, webhook, caches.clone(), binder.clone()).await?;
+        Arc::new(reconciler).run(certificate).await;
         Ok(())
     })
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use berth_platform::client::Allocator;
 use berth_platform::installation::Installation;
 use berth_platform::lease::{Elector, Term};
-use berth_platform::mirror::{self, Update};
-use berth_platform::node::{NodeFacts, SlimNode};
+use berth_platform::mirror::{self, Change, Update};
+use berth_platform::node::{SlimNode, WatchedNode};
+use berth_platform::pod::{PodFacts, PodLister, SlimPod, UNFINISHED, Uid};
 use berth_platform::process::Process;
 use berth_platform::queue::{Next, Queue};
 use berth_platform::reports;
@@ -23,36 +24,15 @@ use crate::flags::Policy;
 use crate::free::Freer;
 use crate::pod_api::PodApi;
 use crate::sync::Syncer;
+use crate::waits::Waits;
+use crate::webhook::Binder;
 use crate::work::Work;
-use berth_platform::pod::PodLister;
-use berth_platform::pod::{LIVE, PodFacts, SlimPod, Uid};
 
-pub async fn run(
-    process: Process,
+pub struct Reconciler {
+    pub process: Process,
+    pub caches: Arc<Caches>,
+    pub binder: Arc<Binder>,
     allocator: Allocator,
-    caches: Arc<Caches>,
-    policy: Policy,
-    certificate: Option<Certificate>,
-) {
-    let reconciler = Arc::new(Reconciler::new(process.clone(), allocator, caches, &policy));
-    tokio::spawn(reconciler.clone().follow_pods());
-    tokio::spawn(reconciler.clone().follow_nodes());
-    let installation = Installation::follow(&process).await;
-    tokio::join!(reconciler.caches.pods.by_uid.listed(), reconciler.caches.nodes.listed());
-    // A second installation still holds its election, which makes it ready, so that its webhook answers.
-    let lead = async |term: Term| {
-        tokio::join!(
-            installation.while_first(async || reconciler.lead(term.clone()).await),
-            reports::keep_certificate(&term, certificate.as_ref()),
-        );
-    };
-    Elector::new(&process).run(lead).await;
-}
-
-struct Reconciler {
-    process: Process,
-    allocator: Allocator,
-    caches: Arc<Caches>,
     bystanders: Bystanders,
     queue: Arc<Queue<Work>>,
     assigner: Assigner,
@@ -72,24 +52,53 @@ impl Drop for Resignation<'_> {
 }
 
 impl Reconciler {
-    fn new(process: Process, allocator: Allocator, caches: Arc<Caches>, policy: &Policy) -> Self {
+    pub fn new(process: Process, allocator: Allocator, policy: &Policy) -> Self {
+        let caches = Arc::new(Caches::new(policy.serve_unrequested));
         let queue = Queue::new();
         let pod_api = Arc::new(PodApi::new(process.client.clone(), &process.metrics));
+        let waits = Waits::new(&process.metrics);
+        let binder = Binder::new(&process, allocator.clone(), caches.clone(), pod_api.clone(), waits.clone());
         let assigner = Assigner::new(
             &process,
             allocator.clone(),
             caches.clone(),
             pod_api.clone(),
             queue.clone(),
-            policy.serve_unrequested,
+            waits.clone(),
         );
-        let freer = Freer::new(allocator.clone(), caches.clone(), pod_api, queue.clone());
-        let syncer =
-            Syncer::new(&process, allocator.clone(), caches.clone(), queue.clone(), policy.sync_interval);
-        let evictor =
-            Evictor::new(&process, caches.clone(), assigner.waits().clone(), policy.evict_starved_pods);
-        let bystanders = Bystanders::default();
-        Self { process, allocator, caches, bystanders, queue, assigner, freer, syncer, evictor }
+        Self {
+            binder: Arc::new(binder),
+            bystanders: Bystanders::default(),
+            assigner,
+            freer: Freer::new(allocator.clone(), caches.clone(), pod_api, queue.clone()),
+            syncer: Syncer::new(
+                &process,
+                allocator.clone(),
+                caches.clone(),
+                queue.clone(),
+                policy.sync_interval,
+            ),
+            evictor: Evictor::new(&process, caches.clone(), waits, policy.evict_starved_pods),
+            process,
+            allocator,
+            caches,
+            queue,
+        }
+    }
+
+    pub async fn run(self: Arc<Self>, certificate: Option<Certificate>) {
+        tokio::spawn(self.clone().follow_pods());
+        tokio::spawn(self.clone().follow_nodes());
+        let installation = Installation::follow(&self.process).await;
+        tokio::join!(self.caches.pods.by_uid.listed(), self.caches.nodes.listed());
+        // A second installation still holds its election, which makes it ready, so that its webhook answers.
+        let lead = async |term: Term| {
+            tokio::join!(
+                installation.while_first(async || self.lead(term.clone()).await),
+                reports::keep_certificate(&term, certificate.as_ref()),
+            );
+        };
+        Elector::new(&self.process).run(lead).await;
     }
 
     async fn follow_pods(self: Arc<Self>) {
@@ -106,9 +115,12 @@ impl Reconciler {
     async fn list_and_watch_pods(&self) {
         let api = Api::<SlimPod>::all(self.process.client.clone());
         let lister = PodLister::new(self.process.client.clone());
-        let config = watcher::Config::default().fields(LIVE);
+        let config = watcher::Config::default().fields(UNFINISHED);
         let reduce = |pod: PodFacts| {
-            if self.bystanders.leave_out(&pod, &self.caches) { None } else { Some((pod.uid.clone(), pod)) }
+            // The change that makes a cached pod a bystander must still be seen.
+            let is_kept =
+                self.caches.pods.contains(&pod.uid) || !self.bystanders.leave_out(&pod, &self.caches);
+            is_kept.then(|| (pod.uid.clone(), pod))
         };
         let report = |change| {
             for update in self.caches.pods.apply(change) {
@@ -121,12 +133,12 @@ impl Reconciler {
     async fn follow_nodes(self: Arc<Self>) {
         let api = Api::<SlimNode>::all(self.process.client.clone());
         let reduce = |node: SlimNode| {
-            let node = NodeFacts::from(node);
-            Some((node.name.clone(), node))
+            let node = WatchedNode::from(node);
+            Some((node.facts.name.clone(), node))
         };
         let report = |change| {
             for (name, _, new) in self.caches.nodes.apply(change) {
-                self.bystanders.node_changed(&name, new.as_deref());
+                self.bystanders.node_changed(&name, new.as_ref().map(|node| &node.facts));
                 self.wake_pods_on(&name);
             }
         };
@@ -167,7 +179,9 @@ impl Reconciler {
         if is_unserved || self.assigner.is_serving(&uid) {
             self.queue.push(Work::Assign(uid.clone()));
         }
-        if let Some(pod) = &new {
+        let is_unbound = new.as_ref().is_some_and(|pod| !pod.is_bound());
+        let was_served_at_binding = !is_unbound && self.binder.settle(&uid, new.as_deref());
+        if !was_served_at_binding && let Some(pod) = &new {
             self.sync_unexpected_address(old.as_deref(), pod);
         }
         for pod in old.iter().chain(&new) {
@@ -176,14 +190,24 @@ impl Reconciler {
             }
         }
         let Some(old) = old else { return };
+        if !old.is_bound() {
+            return self.forget_if_bystander(new);
+        }
         // After a restore of etcd a pod can be bound again, and so leave its node without ending.
         let has_left_node = new.is_none_or(|pod| pod.node != old.node);
-        if !has_left_node {
-            return;
-        }
-        let may_have_claim = !self.caches.instances_of(&old.node).is_empty();
-        if may_have_claim {
+        if has_left_node && !self.caches.instances_of(&old.node).is_empty() {
             self.queue.push(Work::Free { uid, node: old.node.clone() });
+        }
+        // A stray that was past the node's share may be within it now.
+        if has_left_node && old.is_stray() {
+            self.wake_pods_on(&old.node);
+        }
+    }
+
+    /// Every pod is cached until it is bound, since its Binding may need an address.
+    fn forget_if_bystander(&self, pod: Option<Arc<PodFacts>>) {
+        if let Some(pod) = pod.filter(|pod| self.bystanders.leave_out(pod, &self.caches)) {
+            self.caches.pods.apply(Change::Deleted((pod.uid.clone(), PodFacts::clone(&pod))));
         }
     }
 
@@ -222,7 +246,7 @@ impl Reconciler {
         if nodes_changed {
             self.caches.index_pool(&instance, &old.nodes, &new.nodes);
         }
-        if nodes_changed || old.phase != new.phase {
+        if nodes_changed || old.phase != new.phase || old.limit() < new.limit() {
             for node in &new.nodes {
                 self.wake_pods_on(&node.name);
             }

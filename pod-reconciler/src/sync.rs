@@ -163,7 +163,8 @@ impl Syncer {
             let Some(on_node) = pods.get(&node.name) else { continue };
             // If another instance has taken over the node's name, the annotations may be that instance's
             // addresses. The pods are then listed without them: they keep their claims here, and gain none.
-            let instance = self.caches.nodes.get(&node.name).and_then(|current| current.instance_id.clone());
+            let instance =
+                self.caches.nodes.get(&node.name).and_then(|current| current.facts.instance_id.clone());
             let is_taken_over = instance.is_some_and(|instance| instance != pool.instance_id);
             for pod in on_node {
                 // An annotation that is no address is left out, or the allocator would refuse the whole sync.
@@ -184,13 +185,12 @@ impl Syncer {
     async fn sync(&self, pool: &Pool, pods: &PodsByNode) -> anyhow::Result<()> {
         self.warn_of_invalid_addresses(pool, pods);
         let live = self.live_pods(pool, pods);
+        let on_nodes = pool.nodes.iter().filter_map(|node| pods.get(&node.name)).flatten();
         let request = SyncPodsRequest {
             instance_id: pool.instance_id.clone(),
             pods: live.clone(),
             sync_token: pool.sync_token.clone(),
-            demand: Some(
-                self.caches.demand(pool.nodes.iter().filter_map(|node| pods.get(&node.name)).flatten()),
-            ),
+            demand: Some(self.caches.demand(on_nodes, pool.limit())),
         };
         let report = match rpc!(self.allocator, sync_pods, "SyncPods", request).await {
             Ok(report) => report,
@@ -202,7 +202,7 @@ impl Syncer {
         let claimed = live.into_iter().filter(|live| !live.address.is_empty()).filter_map(|live| live.pod);
         let unexplained = report.unexplained.into_iter().filter_map(|claim| claim.pod);
         for pod in claimed.chain(unexplained) {
-            if !self.caches.pods.contains(&pod.uid) {
+            if !self.caches.explains_claim(&pod.uid, &pool.instance_id) {
                 self.queue.push(Work::Confirm { instance: pool.instance_id.clone(), pod });
             }
         }

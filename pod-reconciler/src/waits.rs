@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_platform::events::Events;
 use berth_platform::metrics::{Metrics, Series};
+use berth_platform::names::ADDRESS;
+use berth_platform::pod::{self, PodFacts, Uid};
 use berth_platform::telemetry;
 use parking_lot::Mutex;
 use prometheus_client::metrics::exemplar::HistogramWithExemplars;
@@ -12,14 +15,11 @@ use prometheus_client::metrics::histogram::exponential_buckets;
 use tokio::time::Instant;
 use tracing::Span;
 
-use berth_platform::pod::{PodFacts, Uid};
-
 /// The cause of a wait that the allocator has not explained yet.
 const JUST_ARRIVED: &str = "JUST_ARRIVED";
 
 struct Wait {
-    since: Instant,
-    span: Span,
+    began: Began,
     /// The reason that names its cause. `None` once the pod is served.
     cause: Option<&'static str>,
     /// The address in the last patch that was sent, whether or not that landed.
@@ -30,10 +30,31 @@ struct Wait {
 }
 
 /// The beginning of a pod's wait.
+#[derive(Clone)]
 pub struct Began {
     pub since: Instant,
     /// Covers all the pod's attempts.
     pub span: Span,
+}
+
+impl Began {
+    pub fn now(pod: &PodFacts) -> Self {
+        let span = tracing::info_span!(
+            parent: None,
+            "serve pod",
+            k8s.namespace.name = &*pod.namespace,
+            k8s.pod.name = &*pod.name,
+            k8s.pod.uid = &*pod.uid,
+            k8s.node.name = pod.is_bound().then_some(&*pod.node),
+        );
+        Self { since: Instant::now(), span }
+    }
+}
+
+/// Tells the pod's owner that the wait is over.
+pub fn announce(events: &Events, pod: &PodFacts, address: &str) {
+    let note = format!("Allocated {ADDRESS} {address} to the pod.");
+    events.normal(pod::reference(pod.identity()), "ResourceAllocated", note);
 }
 
 pub struct Waits {
@@ -46,7 +67,7 @@ impl Waits {
         let histogram = HistogramWithExemplars::new(exponential_buckets(0.005, 2.0, 17));
         let seconds = metrics.register(
             "berth_pod_wait_seconds",
-            "Time from seeing a bound pod to annotating it",
+            "Time from first seeing a pod's Binding, or the bound pod, until it has its address",
             histogram,
         );
         let waits = Arc::new(Self { pods: Mutex::default(), seconds });
@@ -70,25 +91,14 @@ impl Waits {
     /// Begins the pod's wait, unless an earlier attempt did.
     pub fn begin(&self, pod: &PodFacts) -> Began {
         let mut pods = self.pods.lock();
-        let wait = pods.entry(pod.uid.clone()).or_insert_with(|| {
-            let span = tracing::info_span!(
-                parent: None,
-                "serve pod",
-                k8s.namespace.name = &*pod.namespace,
-                k8s.pod.name = &*pod.name,
-                k8s.pod.uid = &*pod.uid,
-                k8s.node.name = &*pod.node,
-            );
-            Wait {
-                since: Instant::now(),
-                span,
-                cause: Some(JUST_ARRIVED),
-                offered: None,
-                failed_patches: 0,
-                annotated: None,
-            }
-        });
-        Began { since: wait.since, span: wait.span.clone() }
+        let first = || Wait {
+            began: Began::now(pod),
+            cause: Some(JUST_ARRIVED),
+            offered: None,
+            failed_patches: 0,
+            annotated: None,
+        };
+        pods.entry(pod.uid.clone()).or_insert_with(first).began.clone()
     }
 
     /// Notes why the pod waits. A pod that was served is not counted as waiting again.
@@ -129,7 +139,7 @@ impl Waits {
         earlier
     }
 
-    /// Records how long the pod waited, once. Call it within the pod's span, which the exemplar points to.
+    /// Records how long the pod waited, once.
     pub fn served(&self, uid: &Uid, waited: Duration) {
         let mut pods = self.pods.lock();
         let Some(wait) = pods.get_mut(uid) else { return };
@@ -138,6 +148,11 @@ impl Waits {
         }
         wait.cause = None;
         drop(pods);
+        self.record(waited);
+    }
+
+    /// Call this within the pod's span, which the exemplar points to.
+    pub fn record(&self, waited: Duration) {
         let exemplar = telemetry::trace_id().map(|id| [("trace_id", id)]);
         self.seconds.observe(waited.as_secs_f64(), exemplar, None);
     }
@@ -145,11 +160,11 @@ impl Waits {
     /// The pods that have waited `at_least` this long, and now wait for one of `causes`. The oldest is first.
     pub fn stuck(&self, at_least: Duration, causes: &[&str]) -> Vec<Uid> {
         let is_stuck = |wait: &Wait| {
-            wait.since.elapsed() >= at_least && wait.cause.is_some_and(|cause| causes.contains(&cause))
+            wait.began.since.elapsed() >= at_least && wait.cause.is_some_and(|cause| causes.contains(&cause))
         };
         let pods = self.pods.lock();
         let mut stuck: Vec<_> = pods.iter().filter(|(_, wait)| is_stuck(wait)).collect();
-        stuck.sort_by_key(|(_, wait)| wait.since);
+        stuck.sort_by_key(|(_, wait)| wait.began.since);
         stuck.into_iter().map(|(uid, _)| uid.clone()).collect()
     }
 

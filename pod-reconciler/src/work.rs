@@ -10,7 +10,7 @@ pub enum Work {
     Assign(Uid),
     /// Free the pod's address. The watch has shown that the pod ended, or left this node.
     Free { uid: Uid, node: Box<str> },
-    /// The pod has a claim but is not in the cache. Free its address if an uncached read shows that it ended.
+    /// The pod has a claim that the cache does not explain. Free its address if an uncached read agrees.
     Confirm { instance: String, pod: v1::Pod },
     /// Compare this instance's pool with the cached pods.
     Sync(String),

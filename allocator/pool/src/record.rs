@@ -69,6 +69,10 @@ impl Record {
         self.inventory().counts()
     }
 
+    pub fn capacity(&self) -> usize {
+        self.inventory().capacity(&self.interface, self.settings.mode)
+    }
+
     pub fn warm_addresses(&self) -> Vec<Ipv4Addr> {
         let inventory = self.inventory();
         [Mode::Secondary, Mode::Prefix].into_iter().flat_map(|kind| inventory.warm(kind)).collect()

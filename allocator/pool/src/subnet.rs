@@ -177,12 +177,14 @@ impl Subnet {
 
     /// What the subnet can still give, for all its pools. Ask whenever they are advised.
     pub fn supply(&self, pools: &[Standing], now: Moment) -> Supply {
+        // After a refusal the count may be stale, or include reserved space, until an Assign succeeds.
+        let free = self.free.filter(|_| !self.is_exhausted);
         if !self.is_tight(now) {
-            return Supply::default();
+            return if free.is_some() { Supply::PLENTY } else { Supply::default() };
         }
         let lacks_prefixes = self.prefix_refused_at.is_some_and(|at| now < at + REFUSAL_COUNTS_FOR);
         let is_exhausted = self.is_exhausted && self.has_refused_lately(now) && self.free == Some(0);
-        Supply::among(pools, is_exhausted, lacks_prefixes)
+        Supply::among(pools, free.unwrap_or(0), is_exhausted, lacks_prefixes)
     }
 
     fn share_out(&mut self, free: usize, pools: &[Standing], calm: Duration, now: Moment) -> Vec<Advice> {

@@ -20,19 +20,28 @@ pub(crate) enum Singles {
     Gone,
     #[default]
     Uncertain,
-    /// Other nodes can spare one for each node that has none.
-    Movable,
+    /// The subnet and its other nodes have one for each node that has none.
+    Available,
 }
 
 impl Supply {
-    pub(crate) fn among(pools: &[Standing], is_exhausted: bool, was_refused_a_prefix: bool) -> Self {
+    pub(crate) const PLENTY: Self =
+        Self { singles: Singles::Available, lacks_prefixes: false, pods_wait: false };
+
+    /// `free` is what the subnet itself can be relied on to give.
+    pub(crate) fn among(
+        pools: &[Standing],
+        free: usize,
+        is_exhausted: bool,
+        was_refused_a_prefix: bool,
+    ) -> Self {
         let needed: usize = pools.iter().map(|pool| pool.needs).sum();
         let movable: usize = pools.iter().map(|pool| pool.spare + pool.releasing).sum();
         let empty_pools = pools.iter().filter(|pool| pool.spare == 0).count();
         let singles = if is_exhausted && movable <= needed {
             Singles::Gone
-        } else if movable >= needed + empty_pools {
-            Singles::Movable
+        } else if free + movable >= needed + empty_pools {
+            Singles::Available
         } else {
             Singles::Uncertain
         };

@@ -82,7 +82,7 @@ impl allocator_server::Allocator for Service {
         pool.set_policy(policy);
         pool.register(node, settings, time_left(give_up)).await?;
         Ok(Response::new(pool.read(|pool| RegisterNodeResponse {
-            capacity: pool.interface().capacity(settings.mode) as u32,
+            capacity: pool.capacity() as u32,
             mode: view::mode(pool.mode()).into(),
             instance_type: pool.interface().instance_type.to_string(),
         })))
@@ -106,8 +106,7 @@ impl allocator_server::Allocator for Service {
         let instance = parse::instance(&request.instance_id)?;
         let pod = parse::pod("pod", request.pod)?;
         let leader = self.leader(give_up).await?;
-        let pool = leader.pool(&instance).ok_or_else(|| diagnosis::not_managed(&instance))?;
-        let address = pool.assign(pod, request.unrequested, time_left(give_up)).await?;
+        let address = leader.assign(&instance, pod, request.unrequested, time_left(give_up)).await?;
         Ok(Response::new(AssignAddressResponse { address: address.to_string() }))
     }
 

@@ -42,10 +42,6 @@ struct ReportedDemand {
     limit: usize,
 }
 
-fn limit_of(pool: &Pool) -> usize {
-    pool.interface().capacity(pool.settings().mode)
-}
-
 /// The way back to a call that waits.
 struct Handler {
     span: Span,
@@ -55,7 +51,7 @@ struct Handler {
 impl State {
     pub fn summary(&mut self) -> v1::Pool {
         let pool = self.machine.pool();
-        self.demand.take_if(|reported| reported.limit != limit_of(pool));
+        self.demand.take_if(|reported| reported.limit != pool.capacity());
         v1::Pool {
             policy: self.policy.as_deref().unwrap_or_default().to_owned(),
             demand: self.demand.as_ref().map(|reported| reported.demand),
@@ -170,7 +166,7 @@ impl PoolHandle {
     pub fn sync(&self, token: Option<SyncToken>, pods: &[LivePod], demand: Option<Demand>) -> SyncReport {
         if let Some(demand) = demand {
             let mut state = self.state.lock();
-            state.demand = Some(ReportedDemand { demand, limit: limit_of(state.machine.pool()) });
+            state.demand = Some(ReportedDemand { demand, limit: state.machine.pool().capacity() });
         }
         self.input(|machine| machine.sync(token, pods, clock::now()))
     }

@@ -13,9 +13,13 @@ use std::time::Duration;
 
 use berth_platform::health::{BEAT, Health};
 use berth_platform::lease::Term;
-use berth_pool::{Action, InstanceId, LedgerCall, NodeRef, Pool, PoolMachine, Rush, Settings, Start, Tenure};
+use berth_pool::{
+    Action, InstanceId, LedgerCall, NodeRef, PodRef, Pool, PoolMachine, Rush, Settings, Start, Tenure,
+};
 use berth_proto::Refusal;
+use berth_proto::v1::Reason;
 use futures::future::join_all;
+use ipnet::Ipv4Net;
 use parking_lot::Mutex;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tokio_util::sync::CancellationToken;
@@ -98,6 +102,29 @@ impl Leader {
 
     pub fn all_pools(&self) -> Vec<Arc<PoolHandle>> {
         self.pools.lock().values().cloned().collect()
+    }
+
+    pub async fn assign(
+        &self,
+        instance: &InstanceId,
+        pod: PodRef,
+        unrequested: bool,
+        patience: Duration,
+    ) -> Result<Ipv4Net, Refusal> {
+        let pool = self.pool(instance).ok_or_else(|| diagnosis::not_managed(instance))?;
+        let uid = pod.uid.clone();
+        let refusal = match pool.assign(pod, unrequested, patience).await {
+            Ok(address) => return Ok(address),
+            Err(refusal) => refusal,
+        };
+        // A Binding is let through for these causes, so they must not hide a shortage that EC2 will report later.
+        let awaits_ec2 = matches!(refusal.reason, Reason::PoolFilling | Reason::Ec2Throttled)
+            && !pool.read(|pool| pool.has_claim(&uid));
+        let subnet = pool.read(|pool| pool.interface().subnet.clone());
+        if awaits_ec2 && self.subnets().is_oversubscribed(&subnet) {
+            return Err(diagnosis::subnet_too_small(&subnet));
+        }
+        Err(refusal)
     }
 
     /// Gives every proven ledger a pool, unless it has one.

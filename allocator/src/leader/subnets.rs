@@ -81,6 +81,14 @@ impl Subnets {
         self.all.lock().get(id).map_or(0, |entry| entry.subnet.room_to_guess(entry.pools.len()))
     }
 
+    /// Whether more pods wait in the subnet than it has free addresses.
+    pub(super) fn is_oversubscribed(&self, id: &SubnetId) -> bool {
+        let all = self.all.lock();
+        let Some(entry) = all.get(id) else { return false };
+        let waiting = entry.pools.values().map(|pool| pool.read(|pool| pool.waiters().len()));
+        entry.subnet.free().is_some_and(|free| waiting.sum::<usize>() > free)
+    }
+
     pub(super) fn mutation_began(&self, id: &SubnetId, mutation: &Mutation) {
         if let Some(entry) = self.all.lock().get_mut(id) {
             entry.subnet.mutation_began(mutation, clock::now());

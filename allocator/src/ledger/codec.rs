@@ -74,7 +74,7 @@ fn status(record: &Record, starved: Option<Refusal>) -> schema::Status {
     let counts = record.counts();
     schema::Status {
         mode: stored_mode(interface.mode(settings.mode)),
-        capacity: interface.capacity(settings.mode) as i64,
+        capacity: record.capacity() as i64,
         used: counts.used as i64,
         warm: counts.warm as i64,
         cooling: counts.cooling as i64,

@@ -98,14 +98,18 @@ mod tests {
 
     #[test]
     fn a_stored_sealed_ledger_opens_whole() {
-        let stored: Value = serde_json::from_str(SEALED).unwrap();
+        let mut stored: Value = serde_json::from_str(SEALED).unwrap();
+        assert_eq!(open(stored.clone()).serial(), Some(52));
+        // The capacity is worked out afresh. The slot with a pod's single address counts as 1.
+        stored["status"]["capacity"] = json!(8 * 16 + 1);
+        assert_eq!(written_again(&stored), json!([stored["spec"], stored["status"]]));
+    }
+
+    fn written_again(stored: &Value) -> Value {
         let ledger = open(stored.clone());
-        assert_eq!(ledger.serial(), Some(52));
         let mut written = codec::encode(&ledger.stored.record, None);
         sealer().stamp(&mut written, ledger.seal.as_ref());
-        let written = serde_json::to_value(written).unwrap();
-        assert_eq!(written["spec"], stored["spec"]);
-        assert_eq!(written["status"], stored["status"]);
+        json!([written.spec, written.status])
     }
 
     #[test]

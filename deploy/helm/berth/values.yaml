@@ -79,7 +79,7 @@ allocator:
 
 nodeReconciler:
   # Keep new pods off a node that is out of addresses, with a NoSchedule taint. Grants the right to patch Nodes.
-  taintStarvedNodes: false
+  taintStarvedNodes: true
   replicas: 2
   resources:
     requests: {cpu: 25m, memory: 64Mi}
@@ -90,7 +90,7 @@ nodeReconciler:
 podReconciler:
   # Serve a pod that reaches a managed node without requesting an address, after those that did.
   serveUnrequested: true
-  # Evict a pod that waits on a tainted node, if its controller can start another elsewhere. Grants the right to
+  # Evict a pod that waits on a tainted node, if its controller replaces it at no cost. Grants the right to
   # evict pods, and needs nodeReconciler.taintStarvedNodes.
   evictStarvedPods: false
   replicas: 2
@@ -134,12 +134,15 @@ certifier:
 # Adds the address request to Windows pods, so that the scheduler respects each node's capacity.
 webhook:
   enabled: true
+  # Give a pod its address as it is bound, and refuse a Binding to a node that is out of addresses.
+  assignAtBinding: true
   # For an API server that cannot reach Services: the full URL, ending in /mutate-v1-pod.
   # The certificate must cover its host; see tls.extraNames.
   url: ""
   # The pods' own port, which must be free on the node with podReconciler.hostNetwork.
   port: 9443
-  # Ignore lets pods be created while Berth is down, without their request. Fail refuses them.
+  # Ignore lets Windows pods be created while Berth is down, without their request. Fail refuses them. It never
+  # applies to another pod, or to a Binding.
   failurePolicy: Ignore
   # Limits the webhook to the pods of these namespaces.
   namespaceSelector: {}

@@ -6,6 +6,9 @@ pub const ADDRESS: &str = "vpc.amazonaws.com/PrivateIPv4Address";
 /// Node labels and pod selectors for the OS, the preferred one first.
 pub const OS_LABELS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
 
+/// A label that only Windows nodes have.
+pub const WINDOWS_BUILD_LABEL: &str = "node.kubernetes.io/windows-build";
+
 /// The key of the taint on a node that is out of addresses. Cluster Autoscaler leaves a taint with this
 /// prefix out of its templates for new nodes.
 pub const NO_ADDRESSES_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/berth-no-addresses";

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Node, NodeAddress, ObjectReference, Taint};
+use k8s_openapi::api::core::v1::{Node, NodeAddress, ObjectReference};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use crate::cluster::names::{ADDRESS, OS_LABELS};
+use crate::cluster::names::{ADDRESS, NO_ADDRESSES_TAINT, OS_LABELS};
+use crate::cluster::policy::Labels;
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct SlimNode {
@@ -35,6 +36,29 @@ struct Status {
     capacity: BTreeMap<String, String>,
     #[serde(default)]
     addresses: Vec<NodeAddress>,
+}
+
+/// It is written back with Berth's own taint, so it has every field.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Taint {
+    pub key: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    pub effect: String,
+    /// Text, since the API server accepts dates that jiff does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time_added: Option<String>,
+}
+
+impl Taint {
+    pub fn no_addresses() -> Self {
+        Self { key: NO_ADDRESSES_TAINT.to_owned(), effect: "NoSchedule".to_owned(), ..Self::default() }
+    }
+
+    pub fn is_berths(&self) -> bool {
+        self.key == NO_ADDRESSES_TAINT
+    }
 }
 
 impl SlimNode {
@@ -93,6 +117,31 @@ impl NodeFacts {
             uid: Some(self.uid.clone()),
             ..ObjectReference::default()
         }
+    }
+}
+
+/// A Node, with what decides its policy and which pods may run on it.
+#[derive(Debug, PartialEq)]
+pub struct WatchedNode {
+    pub facts: NodeFacts,
+    pub taints: Vec<Taint>,
+    /// Empty unless its pods need addresses, since they would be dead weight otherwise.
+    pub labels: Labels,
+}
+
+impl From<SlimNode> for WatchedNode {
+    fn from(node: SlimNode) -> Self {
+        let taints = node.taints().to_vec();
+        let labels = node.labels().clone();
+        let facts = NodeFacts::from(node);
+        Self { labels: if facts.needs_addresses() { labels } else { Labels::new() }, taints, facts }
+    }
+}
+
+impl WatchedNode {
+    /// Whether it has Berth's taint.
+    pub fn is_tainted(&self) -> bool {
+        self.taints.iter().any(Taint::is_berths)
     }
 }
 

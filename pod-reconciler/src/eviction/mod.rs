@@ -1,12 +1,9 @@
-//! Moves the pods that were bound to a node before it ran out of addresses.
+//! Moves the pods that were bound past the webhook, to a node that is out of addresses.
 //!
-//! Berth only evicts. The pod's controller makes another, and the node's taint sends that elsewhere.
-//! `movable` says which pods may go, `destinations` whether there is an address for one elsewhere, and
-//! `placement` whether the pod may run there.
+//! Berth only evicts. The pod's controller makes another, which runs elsewhere or stays unscheduled, where an
+//! autoscaler sees it. `movable` says which pods may go.
 
-mod destinations;
 mod movable;
-mod placement;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -14,7 +11,7 @@ use std::time::Duration;
 
 use berth_platform::kubernetes;
 use berth_platform::lease::Term;
-use berth_platform::mirror::Mirror;
+use berth_platform::pod::{self, PodFacts, Uid};
 use berth_platform::process::Process;
 use berth_proto::v1::Reason;
 use k8s_openapi::api::core::v1::Pod;
@@ -27,10 +24,6 @@ use tokio::time::{Instant, sleep};
 
 use crate::caches::Caches;
 use crate::waits::Waits;
-use berth_platform::pod::{self, PodFacts, Uid};
-use destinations::Destinations;
-use movable::Movable;
-use placement::{Host, WatchedHost};
 
 /// Time for another node to give an address back, and for every starved node to get its taint.
 const EVICT_AFTER: Duration = Duration::from_secs(10);
@@ -41,26 +34,23 @@ const READS_A_ROUND: usize = 20;
 /// So this is also how long a pod is left alone after a call for it has failed.
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
-type Hosts = Mirror<String, Host>;
-
 pub struct Evictor {
     process: Process,
     caches: Arc<Caches>,
     waits: Arc<Waits>,
-    /// `None` while the switch is off.
-    hosts: Option<Arc<Hosts>>,
+    is_on: bool,
     evictions: Counter,
 }
 
 /// What an uncached read showed of a stuck pod.
 struct Reading {
-    /// The error says why the pod stays.
-    verdict: Result<Movable, String>,
+    /// The version that may be evicted, or why the pod stays.
+    verdict: Result<String, String>,
     at: Instant,
 }
 
 impl Reading {
-    fn new(verdict: Result<Movable, String>) -> Self {
+    fn new(verdict: Result<String, String>) -> Self {
         Self { verdict, at: Instant::now() }
     }
 
@@ -73,61 +63,39 @@ type Readings = HashMap<Uid, Reading>;
 
 impl Evictor {
     pub fn new(process: &Process, caches: Arc<Caches>, waits: Arc<Waits>, is_on: bool) -> Self {
-        let follow_hosts = || {
-            let nodes = Api::<WatchedHost>::all(process.client.clone());
-            Mirror::start(nodes, Default::default(), Host::from, |_| ())
-        };
         let evictions = process.metrics.add("berth_evicted_pods", "Pods evicted for lack of an address");
-        Self { process: process.clone(), caches, waits, hosts: is_on.then(follow_hosts), evictions }
+        Self { process: process.clone(), caches, waits, is_on, evictions }
     }
 
     pub async fn run(&self, term: &Term) {
-        let Some(hosts) = &self.hosts else { return };
         let mut readings = Readings::new();
-        let mut destinations = Destinations::default();
-        while term.until_live().await {
-            let stuck = self.stuck_pods(hosts);
+        while self.is_on && term.until_live().await {
+            let stuck = self.stuck_pods();
             self.read(&stuck, &mut readings).await;
-            if !stuck.is_empty() {
-                destinations.survey(&self.caches, hosts, Instant::now());
-                self.evict_some(&stuck, &mut readings, &mut destinations, term).await;
-            }
+            self.evict_some(&stuck, &mut readings, term).await;
             sleep(ROUND_EVERY).await;
         }
     }
 
-    async fn evict_some(
-        &self,
-        stuck: &[Arc<PodFacts>],
-        readings: &mut Readings,
-        destinations: &mut Destinations,
-        term: &Term,
-    ) {
+    async fn evict_some(&self, stuck: &[Arc<PodFacts>], readings: &mut Readings, term: &Term) {
         let mut attempts = 0;
         for pod in stuck {
             if attempts == EVICTIONS_A_ROUND || !term.is_live() {
                 return;
             }
             let Some(reading) = readings.get(&pod.uid) else { continue };
-            let movable = match &reading.verdict {
-                Ok(movable) if destinations.have_room_for(&movable.placement, pod.request) => movable,
-                Ok(_) => {
-                    self.explain_staying(pod, "no other node that suits it has an address");
-                    continue;
-                }
+            let version = match &reading.verdict {
+                Ok(version) => version,
                 Err(why) => {
                     self.explain_staying(pod, why);
                     continue;
                 }
             };
             attempts += 1;
-            let outcome = self.evict(pod, &movable.version).await;
+            let outcome = self.evict(pod, version).await;
             readings.remove(&pod.uid);
             match outcome {
-                Ok(()) => {
-                    destinations.promise(pod.request, Instant::now());
-                    self.report_eviction(pod);
-                }
+                Ok(()) => self.report_eviction(pod),
                 // The pod has gone or changed. If it is still stuck, the next round reads it again.
                 Err(error) if matches!(kubernetes::status(&error), Some(404 | 409)) => {}
                 Err(error) => _ = readings.insert(pod.uid.clone(), Reading::failed(&error)),
@@ -136,11 +104,11 @@ impl Evictor {
     }
 
     /// The pods that have waited long on a node that is out of addresses, and tainted for it.
-    fn stuck_pods(&self, hosts: &Hosts) -> Vec<Arc<PodFacts>> {
-        let causes = [Reason::SubnetFull, Reason::NoFreePrefix, Reason::NodeFull].map(Reason::name);
+    fn stuck_pods(&self) -> Vec<Arc<PodFacts>> {
+        let causes = [Reason::SubnetFull, Reason::NoFreePrefix].map(Reason::name);
         let is_stuck = |pod: &Arc<PodFacts>| {
             pod.lacks_address()
-                && hosts.get(&*pod.node).is_some_and(|host| host.has_berths_taint())
+                && self.caches.nodes.get(&*pod.node).is_some_and(|node| node.is_tainted())
                 && self.caches.pool_of(&pod.node).is_some_and(|pool| pool.out_of_addresses.is_some())
         };
         let uids = self.waits.stuck(EVICT_AFTER, &causes);
@@ -185,8 +153,7 @@ impl Evictor {
     fn report_eviction(&self, pod: &PodFacts) {
         self.evictions.inc();
         tracing::info!(namespace = &*pod.namespace, pod = &*pod.name, node = &*pod.node, "evicted a pod");
-        let note =
-            format!("Evicted, because node {} is out of addresses and another node has some.", pod.node);
+        let note = format!("Evicted, because node {} is out of addresses.", pod.node);
         self.process.events.warning(pod::reference(pod.identity()), "EvictedForAddress", note);
     }
 

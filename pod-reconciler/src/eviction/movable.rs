@@ -1,24 +1,14 @@
-//! Whether evicting a pod would bring a new one that goes elsewhere, and harm nothing.
+//! Whether evicting a pod would bring a new one that goes elsewhere, and cost its owner nothing.
 
-use berth_platform::names::{ADDRESS, NO_ADDRESSES_TAINT};
-use k8s_openapi::api::core::v1::{Pod, PodSpec, Taint};
+use berth_platform::names::ADDRESS;
+use berth_platform::node::Taint;
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::placement;
+use crate::placement;
 
-/// Other controllers, such as those of workflows, may take an evicted pod for a failed task.
-const REPLACE_THEIR_PODS: [&str; 5] =
-    ["ReplicaSet", "ReplicationController", "StatefulSet", "Job", "PodChaperon"];
-
-/// A pod that may be evicted.
-pub struct Movable {
-    pub version: String,
-    /// Only the fields that say where it may run.
-    pub placement: PodSpec,
-}
-
-/// The error says why the pod must stay.
-pub fn check(pod: Pod) -> Result<Movable, &'static str> {
+/// Returns the version of a pod that may be evicted. The error says why it must stay.
+pub fn check(pod: Pod) -> Result<String, &'static str> {
     let has_address = pod.annotations().get(ADDRESS).is_some_and(|address| !address.is_empty());
     let is_pending = pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Pending"));
     if has_address || !is_pending {
@@ -31,16 +21,17 @@ pub fn check(pod: Pod) -> Result<Movable, &'static str> {
     if matches!(controller.kind.as_str(), "DaemonSet" | "Node") || was_created_with_node_name(&pod) {
         return Err("its replacement would be bound to the same node");
     }
-    if !REPLACE_THEIR_PODS.contains(&controller.kind.as_str()) {
-        return Err("its controller is not known to replace an evicted pod");
+    let spec = pod.spec.clone().unwrap_or_default();
+    match controller.kind.as_str() {
+        "ReplicaSet" | "ReplicationController" | "StatefulSet" => {}
+        "PodChaperon" if spec.restart_policy.as_deref() == Some("Always") => {}
+        // A Job counts it against its backoffLimit, and a workflow may take it for a failed task.
+        _ => return Err("its controller is not known to replace an evicted pod at no cost"),
     }
-    let PodSpec { node_selector, affinity, tolerations, .. } = pod.spec.unwrap_or_default();
-    let placement = PodSpec { node_selector, affinity, tolerations, ..PodSpec::default() };
-    let key = NO_ADDRESSES_TAINT.to_owned();
-    if placement::tolerates(&placement, &Taint { key, effect: "NoSchedule".to_owned(), ..Taint::default() }) {
-        return Err("it tolerates the node's taint, so its replacement could come back");
+    if placement::tolerate(&spec.tolerations.unwrap_or_default(), &Taint::no_addresses()) {
+        return Err("it tolerates the node's taint, so the scheduler could keep choosing that node");
     }
-    Ok(Movable { version: pod.metadata.resource_version.unwrap_or_default(), placement })
+    Ok(pod.resource_version().unwrap_or_default())
 }
 
 /// The API server records no manager for a `nodeName` that the scheduler's Binding set.
@@ -71,7 +62,12 @@ mod tests {
     #[test]
     fn only_a_waiting_pod_whose_replacement_would_go_elsewhere_may_be_evicted() {
         assert_eq!(objection(&json!({})), None);
-        assert_eq!(objection(&owned_by("Job", true)), None);
+        let chaperoned = |policy| {
+            let mut pod = owned_by("PodChaperon", true);
+            pod["spec"] = json!({"restartPolicy": policy});
+            pod
+        };
+        assert_eq!(objection(&chaperoned("Always")), None);
         let pinned = json!({"fieldsV1": {"f:spec": {"f:nodeName": {}}}});
         for (change, words) in [
             (json!({"metadata": {"annotations": {ADDRESS: "10.0.0.9/16"}}}), "has an address"),
@@ -79,6 +75,9 @@ mod tests {
             (owned_by("ReplicaSet", false), "no controller"),
             (owned_by("DaemonSet", true), "same node"),
             (owned_by("TaskRun", true), "not known to replace"),
+            (owned_by("Job", true), "not known to replace"),
+            (chaperoned("Never"), "not known to replace"),
+            (chaperoned("OnFailure"), "not known to replace"),
             (owned_by("Node", true), "same node"),
             (json!({"metadata": {"managedFields": [pinned]}}), "same node"),
             (json!({"spec": {"tolerations": [{"operator": "Exists"}]}}), "tolerates"),

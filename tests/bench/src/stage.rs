@@ -9,7 +9,7 @@ use berth_platform::names::ADDRESS;
 use berth_sandbox::api::{LEDGERS, NODES, PODS};
 use berth_sandbox::objects::{Node, bound_pod, merged};
 use berth_sandbox::processes::{Launch, Running, Signal};
-use berth_sandbox::{Options, Sandbox};
+use berth_sandbox::{Controllers, Options, Sandbox};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use ipnet::{Ipv4AddrRange, Ipv4Net};
@@ -83,7 +83,7 @@ impl Stage {
         let values = merged(values, own_values);
         let options = Options {
             values,
-            controllers: layout.schedules,
+            controllers: if layout.schedules { Controllers::SchedulerAndManager } else { Controllers::None },
             kubelet: layout.schedules,
             ..Options::default()
         };

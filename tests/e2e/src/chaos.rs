@@ -7,7 +7,7 @@ use berth_ec2_sim::{ASSIGN, Ec2Error, Effect, Fault, UNASSIGN};
 use berth_platform::kubernetes;
 use berth_platform::names::{ALLOCATOR, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER};
 use berth_sandbox::api::{Api, CONFIG_MAPS, LEDGERS, PODS, text};
-use berth_sandbox::objects::steering;
+use berth_sandbox::objects::evictions;
 use berth_sandbox::processes::Signal;
 use berth_sandbox::{Replica, Revisions, waiting};
 use fastrand::Rng;
@@ -16,6 +16,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::backup::SavedLedger;
+use crate::churn::Kind;
 use crate::outsider::Outsider;
 use crate::setup::Setup;
 use crate::small_nodes::SmallNodes;
@@ -69,6 +70,7 @@ const VICTIMS: [&str; 7] =
 pub struct Tally {
     pub faults: BTreeMap<Trouble, usize>,
     pub pods_served: usize,
+    pub pods_served_at_the_bind: usize,
     /// None of them had an address.
     pub pods_evicted: usize,
     pub assign_calls: usize,
@@ -78,9 +80,13 @@ pub struct Tally {
 pub async fn run(duration: Duration, seed: u64) -> Tally {
     println!("chaos with --seed {seed}");
     let mut rng = Rng::with_seed(seed);
-    let trial = Trial::start(Setup::default().replicas(2).values(steering()), rng.fork()).await;
+    let trial = Trial::start(Setup::default().replicas(2).scheduler().values(evictions()), rng.fork()).await;
     let outsider = Outsider::launch(&trial.cluster).await;
     let small_nodes = SmallNodes::add(&trial).await;
+    for node in &trial.nodes {
+        trial.churn.add_places(node, Kind::Scheduled, 3).await;
+        trial.churn.add_places(node, Kind::Rebound, 2).await;
+    }
     let end = Instant::now() + duration;
     let mut troublemaker = Troublemaker {
         trial: &trial,
@@ -95,9 +101,12 @@ pub async fn run(duration: Duration, seed: u64) -> Tally {
     trial.finish().await;
     outsider.check_untouched(&trial.cluster);
     let pods_evicted = trial.cluster.pods.all().values().filter(|pod| pod.was_evicted).count();
+    let pods_served_at_the_bind =
+        trial.cluster.pods.all().values().filter(|pod| pod.wait() == Some(Duration::ZERO)).count();
     Tally {
         faults,
         pods_served: trial.pods_served(),
+        pods_served_at_the_bind,
         pods_evicted,
         assign_calls: trial.cluster.ec2.count(ASSIGN),
         unassign_calls: trial.cluster.ec2.count(UNASSIGN),

@@ -13,6 +13,8 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 const PODS_PER_NODE: usize = 20;
+/// A scheduler that does not exist, so the real one leaves the pod alone.
+const BY_HAND: &str = "by-hand";
 const STEP_EVERY: Duration = Duration::from_millis(100);
 
 /// The lock is held through each step, so a change of what is spared waits for a deletion in flight.
@@ -44,11 +46,30 @@ pub(crate) enum Kind {
     Movable,
     /// The webhook missed it.
     Unrequesting,
+    /// The scheduler chooses its node.
+    Scheduled,
+    /// It lands on its node after a dry run on another, and a Binding there that the API server refuses.
+    Rebound,
+}
+
+fn unbound_pod(name: &str, scheduler: &str) -> Value {
+    merged(bound_pod(name, ""), json!({"spec": {"nodeName": null, "schedulerName": scheduler}}))
 }
 
 fn movable_pod(name: &str) -> Value {
     let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": true});
-    merged(bound_pod(name, ""), json!({"metadata": {"ownerReferences": [owner]}, "spec": {"nodeName": null}}))
+    merged(unbound_pod(name, BY_HAND), json!({"metadata": {"ownerReferences": [owner]}}))
+}
+
+/// Any of these calls may fail. The pod then stays unbound until it is deleted in its turn.
+async fn bind_by_hand(api: Api, name: String, node: String, decoy: Option<String>) {
+    if let Some(decoy) = decoy {
+        let outdated = json!({"metadata": {"name": name, "resourceVersion": "1"}, "target": {"name": decoy}});
+        for query in ["?dryRun=All", ""] {
+            _ = api.create(&format!("{PODS}/{name}/binding{query}"), &outdated).await;
+        }
+    }
+    _ = api.bind(&name, &node).await;
 }
 
 fn pod_name(number: usize) -> String {
@@ -85,8 +106,8 @@ impl Churn {
         let mut state = self.0.lock().await;
         let mut have_all_gone = true;
         for place in 0..state.places.len() {
-            if let Place { kind: Kind::Movable | Kind::Unrequesting, pod: Some(number), .. } =
-                state.places[place]
+            if let Place { kind, pod: Some(number), .. } = state.places[place]
+                && kind != Kind::Ordinary
             {
                 state.delete(place, pod_name(number)).await;
                 have_all_gone &= state.places[place].pod.is_none();
@@ -137,8 +158,8 @@ impl Churn {
 impl State {
     async fn step(&mut self) {
         let place = self.rng.usize(..self.places.len());
-        // A snapshot is about to be taken. A pod that it caught unbound, or not yet rejected, would not be
-        // the same pod after the restore.
+        // A snapshot is about to be taken. A pod that it caught not yet rejected would not be the same pod
+        // after the restore.
         let is_held_back = self.spared_below == usize::MAX && self.places[place].kind != Kind::Ordinary;
         match self.places[place].pod {
             None if is_held_back => {}
@@ -157,11 +178,16 @@ impl State {
         let pod = match kind {
             Kind::Ordinary => bound_pod(&name, node),
             Kind::Movable => movable_pod(&name),
-            Kind::Unrequesting => plain_pod(&name),
+            Kind::Unrequesting => merged(plain_pod(&name), json!({"spec": {"schedulerName": BY_HAND}})),
+            Kind::Scheduled => unbound_pod(&name, "default-scheduler"),
+            Kind::Rebound => unbound_pod(&name, BY_HAND),
         };
-        // If a call fails, the pod may exist all the same, and is deleted in its turn.
-        if self.api.create(PODS, &pod).await.is_ok() && *kind != Kind::Ordinary {
-            _ = self.api.bind(&name, node).await;
+        let decoy =
+            self.rng.choice(&self.places).filter(|_| *kind == Kind::Rebound).map(|it| it.node.clone());
+        // If the call fails, the pod may exist all the same, and is deleted in its turn.
+        if self.api.create(PODS, &pod).await.is_ok() && pod["spec"]["schedulerName"] == BY_HAND {
+            // A Binding can take seconds, and the churn goes on meanwhile.
+            tokio::spawn(bind_by_hand(self.api.clone(), name, node.clone(), decoy));
         }
     }
 

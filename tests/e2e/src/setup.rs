@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use berth_sandbox::{Network, Options, Sandbox};
+use berth_sandbox::{Controllers, Network, Options, Sandbox};
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
@@ -16,8 +16,12 @@ pub struct Setup(Options);
 impl Default for Setup {
     fn default() -> Self {
         let delays = json!({"cooldown": "2s", "releaseDelay": "1s", "resyncInterval": "1s", "extraArgs": []});
-        Self(Options { values: json!({"allocator": delays}), controllers: false, ..Options::default() })
-            .replicas(1)
+        Self(Options {
+            values: json!({"allocator": delays}),
+            controllers: Controllers::None,
+            ..Options::default()
+        })
+        .replicas(1)
     }
 }
 
@@ -42,7 +46,11 @@ impl Setup {
     }
 
     pub fn controllers(self) -> Self {
-        Self(Options { controllers: true, ..self.0 })
+        Self(Options { controllers: Controllers::SchedulerAndManager, ..self.0 })
+    }
+
+    pub fn scheduler(self) -> Self {
+        Self(Options { controllers: Controllers::Scheduler, ..self.0 })
     }
 
     pub fn no_kubelet(self) -> Self {

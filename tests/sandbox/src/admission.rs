@@ -53,9 +53,10 @@ impl Admission {
         }
     }
 
-    /// Forgets the pods that a new list lacks.
+    /// Forgets the pods that a new list lacks, or that a restore has unbound.
     pub fn keep_only(&mut self, listed: &[WatchedPod]) {
-        let uids: HashSet<_> = listed.iter().filter_map(|pod| pod.uid()).collect();
+        let bound = listed.iter().filter(|pod| !pod.spec.node_name.is_empty());
+        let uids: HashSet<_> = bound.filter_map(|pod| pod.uid()).collect();
         for verdicts in self.0.values_mut() {
             verdicts.retain(|uid, _| uids.contains(uid));
         }

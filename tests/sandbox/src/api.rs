@@ -12,6 +12,7 @@ pub const NODES: &str = "/api/v1/nodes";
 pub const EVENTS: &str = "/api/v1/events";
 pub const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
 pub const DAEMON_SETS: &str = "/apis/apps/v1/namespaces/default/daemonsets";
+pub const JOBS: &str = "/apis/batch/v1/namespaces/default/jobs";
 pub const LEDGERS: &str = "/apis/berth.internal/v1alpha1/nodeaddresspools";
 pub const POLICIES: &str = "/apis/berth.internal/v1alpha1/addresspolicies";
 pub const CNINODES: &str = "/apis/vpcresources.k8s.aws/v1alpha1/cninodes";

@@ -61,29 +61,31 @@ pub(crate) async fn install(
     Ok(())
 }
 
-/// Waits until the webhook and the policy are in force. The API server takes a moment to act on new ones.
-pub(crate) async fn admission_ready(api: &Api, values: &Value) -> anyhow::Result<()> {
+async fn try_out(api: &Api, change: Value) -> kube::Result<Value> {
+    api.create(&format!("{PODS}?dryRun=All"), &merged(plain_pod("probe"), change)).await
+}
+
+/// Waits until the webhook is in force. The API server takes a moment to act on a new one.
+pub(crate) async fn webhook_ready(api: &Api, values: &Value) -> anyhow::Result<()> {
     let is_on = |part: &str| values[part]["enabled"] != false;
-    let try_out =
-        async |patch| api.create(&format!("{PODS}?dryRun=All"), &merged(plain_pod("probe"), patch)).await;
-    if is_on("webhook") && is_on("addresses") && values["addresses"]["existingConfigMap"].is_null() {
-        let asks = |pod: Value| {
-            items(&pod["spec"]["containers"]).any(|it| it["resources"]["limits"][ADDRESS] == "1")
-        };
-        waiting::until("the webhook", async || {
-            try_out(json!({"spec": windows_spec()})).await.is_ok_and(asks)
-        })
-        .await?;
+    if !is_on("webhook") || !is_on("addresses") || !values["addresses"]["existingConfigMap"].is_null() {
+        return Ok(());
     }
-    if is_on("admissionPolicy") {
-        // On a Binding, since the webhook would take the annotation off a pod.
-        let metadata = json!({"name": "probe", "annotations": {ADDRESS: "10.0.0.9/16"}});
-        let forged = json!({"metadata": metadata, "target": {"name": "node"}});
-        let is_refused = async || {
-            let outcome = api.create(&format!("{PODS}/probe/binding?dryRun=All"), &forged).await;
-            outcome.is_err_and(|error| kubernetes::status(&error) == Some(403))
-        };
-        waiting::until("the admission policy", is_refused).await?;
+    // No node has this label, so no policy can keep the request off the pod.
+    let spec = merged(windows_spec(), json!({"nodeSelector": {"sandbox.berth.internal/probe": "true"}}));
+    let asks =
+        |pod: Value| items(&pod["spec"]["containers"]).any(|it| it["resources"]["limits"][ADDRESS] == "1");
+    waiting::until("the webhook", async || try_out(api, json!({"spec": spec})).await.is_ok_and(asks)).await
+}
+
+/// Waits until the admission policy is in force. Call it before the webhook runs, which takes the annotation off.
+pub(crate) async fn policy_ready(api: &Api, values: &Value) -> anyhow::Result<()> {
+    if values["admissionPolicy"]["enabled"] == false {
+        return Ok(());
     }
-    Ok(())
+    let is_refused = async || {
+        let outcome = try_out(api, json!({"metadata": {"annotations": {ADDRESS: "10.0.0.9/16"}}})).await;
+        outcome.is_err_and(|error| kubernetes::explain(&error).contains(ADDRESS))
+    };
+    waiting::until("the admission policy", is_refused).await
 }

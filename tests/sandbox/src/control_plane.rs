@@ -27,6 +27,14 @@ static STARTING: Semaphore = Semaphore::const_new(1);
 const CONTROLLERS: &str = "garbagecollector,podgc,deployment,replicaset,statefulset,daemonset,job,cronjob,namespace,\
                            serviceaccount,resourcequota";
 
+/// Which parts run beside etcd and the API server.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Controllers {
+    None,
+    Scheduler,
+    SchedulerAndManager,
+}
+
 pub struct ControlPlane {
     pub url: String,
     pub etcd_url: String,
@@ -40,7 +48,7 @@ pub struct ControlPlane {
     api_server: Launch,
     running_api_server: Mutex<Option<Running>>,
     etcd: Etcd,
-    controllers: Mutex<Vec<Running>>,
+    controllers: Mutex<Vec<(Launch, Running)>>,
     kubelet: Kubelet,
 }
 
@@ -180,18 +188,14 @@ impl ControlPlane {
     pub async fn restore(&self, snapshot: &Snapshot, revisions: Revisions) -> anyhow::Result<()> {
         // Taken first, so that waiting for other sandboxes does not lengthen the outage.
         let _turn = STARTING.acquire().await;
-        let had_controllers = !self.controllers.lock().is_empty();
-        self.controllers.lock().clear();
+        let controllers: Vec<_> = self.controllers.lock().drain(..).map(|(launch, _)| launch).collect();
         self.stop_api_server();
         self.kubelet.stop().await;
         self.etcd.restore(snapshot, revisions).await?;
         self.kubelet.observer.note_restore();
         self.start_api_server().await?;
         self.start_kubelet().await?;
-        if had_controllers {
-            self.start_controllers().await?;
-        }
-        Ok(())
+        controllers.into_iter().try_for_each(|launch| self.start_controller(launch))
     }
 
     /// Raises the next resourceVersion by `count`, as the other writes of a busy cluster would.
@@ -201,7 +205,7 @@ impl ControlPlane {
 
     /// Call this once the CRDs are installed. A running garbage collector takes half a minute to
     /// notice a new one.
-    pub(crate) async fn start_controllers(&self) -> anyhow::Result<()> {
+    pub(crate) async fn start_controllers(&self, which: Controllers) -> anyhow::Result<()> {
         let common = [
             "--kubeconfig=kubeconfig",
             "--leader-elect=false",
@@ -211,9 +215,19 @@ impl ControlPlane {
         ];
         let launch =
             async |name| anyhow::Ok(self.supervisor.launch(name, tools::path(name).await?).args(common));
-        let manager = launch("kube-controller-manager").await?.args([format!("--controllers={CONTROLLERS}")]);
-        let started = [manager.spawn()?, launch("kube-scheduler").await?.spawn()?];
-        self.controllers.lock().extend(started);
+        if which == Controllers::SchedulerAndManager {
+            let manager = launch("kube-controller-manager").await?;
+            self.start_controller(manager.args([format!("--controllers={CONTROLLERS}")]))?;
+        }
+        if which != Controllers::None {
+            self.start_controller(launch("kube-scheduler").await?)?;
+        }
+        Ok(())
+    }
+
+    fn start_controller(&self, launch: Launch) -> anyhow::Result<()> {
+        let running = launch.spawn()?;
+        self.controllers.lock().push((launch, running));
         Ok(())
     }
 

@@ -25,6 +25,7 @@ pub mod waiting;
 mod watched_pod;
 
 pub use binaries::{PLUGIN, binary, binary_in, build_binaries, own_binary};
+pub use control_plane::Controllers;
 pub use etcd::{Revisions, Snapshot};
 pub use grpc::Grpc;
 pub use kubelet::SLOW_TO_STOP;

@@ -55,14 +55,24 @@ pub fn bound_pod(name: &str, node: &str) -> Value {
     merged(plain_pod(name), json!({"spec": {"nodeName": node, "containers": [container]}}))
 }
 
-/// The Helm values that turn on both the taint and the evictions.
-pub fn steering() -> Value {
-    json!({"nodeReconciler": {"taintStarvedNodes": true}, "podReconciler": {"evictStarvedPods": true}})
+/// The Helm values that turn the evictions on.
+pub fn evictions() -> Value {
+    json!({"podReconciler": {"evictStarvedPods": true}})
 }
 
 /// An ordinary Windows pod's spec, which names no extended resource.
 pub fn windows_spec() -> Value {
     merged(plain_pod("")["spec"].take(), json!({"nodeSelector": {OS_LABELS[0]: "windows"}}))
+}
+
+pub fn windows_pod(name: &str) -> Value {
+    json!({"metadata": {"name": name}, "spec": windows_spec()})
+}
+
+/// A Job that fails if its one pod is lost.
+pub fn brittle_job(name: &str, pod_spec: Value) -> Value {
+    let template = json!({"spec": merged(pod_spec, json!({"restartPolicy": "Never"}))});
+    json!({"metadata": {"name": name}, "spec": {"backoffLimit": 0, "template": template}})
 }
 
 /// What a Deployment and a DaemonSet have in common.

@@ -1,7 +1,7 @@
 //! Watches pods from outside Berth: how long each waited, and whether the guarantees held. It reads
 //! only the pods and the simulated EC2.
 //!
-//! A pod that a restore of etcd erases ends at the restore. One that it brings back begins a new life. One
+//! A pod that a restore of etcd erases or unbinds ends at the restore. One that it brings back begins a new life. One
 //! that only loses its annotation still holds its address.
 
 use std::collections::{HashMap, HashSet};
@@ -137,8 +137,8 @@ impl Seen {
 
     fn note_list(&mut self, pods: &[WatchedPod]) {
         let ended = self.restored.take().unwrap_or_else(Instant::now);
-        let live: HashSet<_> =
-            pods.iter().filter(|pod| !pod.has_finished()).filter_map(|pod| pod.uid()).collect();
+        let is_live = |pod: &&WatchedPod| !pod.has_finished() && !pod.spec.node_name.is_empty();
+        let live: HashSet<_> = pods.iter().filter(is_live).filter_map(|pod| pod.uid()).collect();
         let gone: Vec<_> = self.by_uid.keys().filter(|uid| !live.contains(*uid)).cloned().collect();
         for uid in &gone {
             self.end(uid, ended);

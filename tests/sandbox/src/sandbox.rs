@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 
 use crate::api::{Api, NODES};
 use crate::binaries::{build_binaries, other_build};
-use crate::control_plane::ControlPlane;
+use crate::control_plane::{ControlPlane, Controllers};
 use crate::grpc::Grpc;
 use crate::image::Image;
 use crate::kubelet::Kubelet;
@@ -44,8 +44,7 @@ impl Network {
 pub struct Options {
     /// Helm values, on top of those that keep everything on loopback.
     pub values: Value,
-    /// Whether the scheduler and the controller manager run.
-    pub controllers: bool,
+    pub controllers: Controllers,
     /// Whether the stand-in kubelet runs.
     pub kubelet: bool,
     pub subnet: ipnet::Ipv4Net,
@@ -62,7 +61,7 @@ impl Default for Options {
         let subnet = "10.0.0.0/16".parse().expect("a valid range");
         Self {
             values: json!({}),
-            controllers: true,
+            controllers: Controllers::SchedulerAndManager,
             kubelet: true,
             subnet,
             network: None,
@@ -125,9 +124,7 @@ impl Sandbox {
             tokio::try_join!(ControlPlane::start(&supervisor, kubelet), chart::render(&values))?;
         let api = control_plane.admin().await?;
         chart::install(&control_plane, &api, &manifests).await?;
-        if options.controllers {
-            control_plane.start_controllers().await?;
-        }
+        control_plane.start_controllers(options.controllers).await?;
         let mut tasks = JoinSet::new();
         let replicas = replica::plan(
             &manifests,
@@ -164,6 +161,7 @@ impl Sandbox {
             supervisor,
             folder,
         };
+        chart::policy_ready(&sandbox.api, &sandbox.values).await?;
         try_join_all(sandbox.replicas(CERTIFIER).iter().map(Replica::start)).await?;
         Ok(sandbox)
     }
@@ -171,7 +169,7 @@ impl Sandbox {
     /// Starts each replica that does not run, and waits until the webhook is in the API server's path.
     pub async fn start_berth(&self) -> anyhow::Result<()> {
         try_join_all(self.all_replicas().map(Replica::start)).await?;
-        chart::admission_ready(&self.api, &self.values).await
+        chart::webhook_ready(&self.api, &self.values).await
     }
 
     pub fn folder(&self) -> &Path {

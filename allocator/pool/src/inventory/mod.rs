@@ -146,6 +146,10 @@ impl Inventory {
         }
     }
 
+    pub fn capacity(&self, interface: &Interface, asked: Mode) -> usize {
+        interface.capacity(asked, self.census(Mode::Secondary).used)
+    }
+
     pub fn claimed_off_interface(&self) -> impl Iterator<Item = Ipv4Addr> {
         let claimed = self.uses.holders().map(|(address, _)| address);
         claimed.filter(|address| !self.slots.is_on_interface(*address))

@@ -8,8 +8,8 @@ use crate::cause::Cause;
 use crate::slot::Mode;
 use crate::supply::{Singles, Supply};
 
-/// A refusal is remembered until the pool has a warm address again. A tainted node gets no pods, so
-/// the mere passing of time proves nothing.
+/// A refusal is remembered until the pool has a warm address again, or the subnet has one for it. A tainted
+/// node gets no pods, so the mere passing of time proves nothing.
 #[derive(Debug, Default)]
 pub(super) struct Shortage {
     pub supply: Supply,
@@ -28,25 +28,19 @@ impl Shortage {
         match self.supply.singles {
             Singles::Gone => self.lacks_singles = true,
             Singles::Uncertain => {}
-            Singles::Movable => self.lacks_singles = false,
+            Singles::Available => self.lacks_singles = false,
         }
         self.lacks_prefixes |= was_refused_a_prefix || self.supply.lacks_prefixes;
-        // A pool that asks for nothing never learns that a shortage has ended, so it remembers none.
+        // With no free slot the node is simply full, which its capacity tells the scheduler.
         self.lacks_singles &= stock.free_slots > 0;
         self.lacks_prefixes &= stock.free_slots > 0 && stock.mode == Mode::Prefix;
         self.cause = match stock.mode {
-            // With no free slot the node is simply full, which its capacity tells the scheduler.
             Mode::Secondary => self.lacks_singles.then_some(Cause::SubnetFull),
             Mode::Prefix => self.cause_in_prefix_mode(stock, may_fall_back),
         };
     }
 
     fn cause_in_prefix_mode(&self, stock: &Stock, may_fall_back: bool) -> Option<Cause> {
-        if stock.free_slots == 0 {
-            // The node's capacity counts 16 pods for each slot, but some of these slots serve only one.
-            let is_full_early = stock.singles.slots > 0 && stock.releasable == 0;
-            return is_full_early.then_some(Cause::NodeFull);
-        }
         if !self.lacks_prefixes {
             return None;
         }

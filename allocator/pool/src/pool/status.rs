@@ -45,6 +45,11 @@ impl Pool {
         self.inventory.counts()
     }
 
+    /// How many pods the interface can serve.
+    pub fn capacity(&self) -> usize {
+        self.inventory.capacity(&self.interface, self.settings().mode)
+    }
+
     pub fn waiters(&self) -> &[Waiter] {
         self.waiters.as_slice()
     }

@@ -104,11 +104,30 @@ fn without_a_prefix_a_node_is_out_once_it_has_no_slot_for_a_single_address() {
     let mut neighbours = Neighbours::new(Prefix, 1, holdings);
     neighbours.free_singles = 5_000;
     neighbours.run(MINUTE * 5);
-    assert_eq!(neighbours.causes(), [None, Some(Cause::NoFreePrefix), Some(Cause::NodeFull), None]);
+    assert_eq!(neighbours.causes(), [None, Some(Cause::NoFreePrefix), None, None]);
 
     neighbours.free_prefixes = 2;
     neighbours.run(Duration::from_secs(15));
-    assert_eq!(neighbours.causes(), [None, None, Some(Cause::NodeFull), None]);
+    assert_eq!(neighbours.causes(), [None; 4]);
+}
+
+#[test]
+fn a_slot_with_a_pods_single_address_counts_as_one_in_prefix_mode() {
+    let neighbours = Neighbours::new(Prefix, 1, [singles(9, 0, 0), singles(7, 1, 1), singles(0, 3, 0)]);
+    let capacities: Vec<_> = neighbours.pools.iter().map(|it| it.machine.pool().capacity()).collect();
+    assert_eq!(capacities, [9, 7 + 2 * 16, 144]);
+}
+
+#[test]
+fn every_node_comes_back_once_ec2_has_shown_that_there_is_room_for_all() {
+    let mut neighbours = Neighbours::empty(10, Secondary);
+    neighbours.evict_a_pod();
+    neighbours.free_singles = 100;
+    neighbours.assigns = 0;
+    while neighbours.assigns == 0 {
+        neighbours.run(Duration::from_millis(500));
+    }
+    assert_eq!(neighbours.count_out(), 0);
 }
 
 /// The probe waits for its turn among all the subnet's pools, and what is given back may be what they lack.

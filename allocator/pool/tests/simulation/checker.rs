@@ -312,7 +312,7 @@ impl World {
         }
         assert_eq!(holdings.releasing.iter().find(|slot| !node.eni.slots().contains(slot)), None, "G4");
         for claim in &holdings.claims {
-            let is_live = self.pods.values().any(|pod| pod.identity == claim.pod);
+            let is_live = self.pods.values().any(|pod| pod.identity == claim.pod && pod.node == index);
             assert!(is_live, "G4: {claim:?} outlives its pod");
         }
         let mode = node.interface.mode(self.settings_of(index).mode);

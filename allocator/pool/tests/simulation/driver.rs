@@ -247,7 +247,7 @@ impl World {
             match effect {
                 Effect::Answer(caller, answer) => {
                     let pod = driver.callers.remove(&caller).expect("only a caller that waits is answered");
-                    self.hear_answer(pod, answer);
+                    self.hear_answer(pod, origin.node, answer);
                 }
                 Effect::Mutate(_) if self.chance(self.faults.network / 4.0) => {
                     self.after(0, origin.gets(Outcome::Withheld))

@@ -4,9 +4,10 @@
 //! seeds, on every core.
 //!
 //! `world` holds the state of everything. `network` carries calls, `ec2` and `api_server` answer
-//! them, `reconcilers` and `driver` make them, `mishaps` and `restores` break things, and `checker` judges.
+//! them, `reconcilers`, `bindings` and `driver` make them, `mishaps` and `restores` break things, and `checker` judges.
 
 mod api_server;
+mod bindings;
 mod checker;
 mod driver;
 mod ec2;

@@ -89,6 +89,8 @@ impl World {
         if self.hand_over_at.is_none_or(|at| self.now < at) {
             return;
         }
+        // The manual's wait is for the calls that were under way.
+        self.drop_events(|event| matches!(event, Event::Bind { .. }));
         let waiting = self.pods.iter().filter(|(_, pod)| pod.annotation.is_none());
         let waiting: Vec<_> = waiting.map(|(serial, pod)| (*serial, pod.node)).collect();
         for (pod, node) in waiting {

@@ -6,12 +6,12 @@ use berth_pool::{Answer, LivePod, PodRef, SyncReport, SyncToken};
 
 use crate::world::{Count, Event, Input, Pod, World, serial_of};
 
-fn request(serial: usize, pod: &Pod) -> Input {
+pub fn request(serial: usize, pod: &Pod) -> Input {
     Input::Request { serial, pod: pod.identity.clone(), unrequested: pod.unrequested }
 }
 
 impl World {
-    fn send_to_any(&mut self, node: usize, input: Input) {
+    pub fn send_to_any(&mut self, node: usize, input: Input) {
         if let Some(allocator) = self.any_allocator() {
             self.send(input.to(allocator, node));
         }
@@ -22,17 +22,22 @@ impl World {
             return;
         }
         let node = self.rng.usize(..self.nodes.len());
-        let residents = self.pods.iter().filter(|(_, pod)| pod.node == node);
-        let residents: Vec<_> = residents.map(|(serial, _)| *serial).collect();
-        // Two more than fit in secondary mode, so that some pods have to queue.
-        let has_room = self.nodes[node].managed && residents.len() < self.nodes[node].interface.slots + 2;
-        if has_room && self.rng.u8(..9) < 5 {
+        if self.has_room(node) && self.rng.u8(..9) < 5 {
             self.create_pod(node);
-        } else if let Some(serial) = self.rng.choice(residents) {
+        } else if let Some(serial) = self.rng.choice(self.residents(node)) {
             self.end_pod(serial);
         }
         let pause = self.rng.u64(..1_500);
         self.after(pause, Event::Churn);
+    }
+
+    fn residents(&self, node: usize) -> Vec<usize> {
+        self.pods.iter().filter(|(_, pod)| pod.node == node).map(|(serial, _)| *serial).collect()
+    }
+
+    /// For two more than fit in secondary mode, so that some pods have to queue.
+    pub fn has_room(&self, node: usize) -> bool {
+        self.nodes[node].managed && self.residents(node).len() < self.nodes[node].interface.slots + 2
     }
 
     fn create_pod(&mut self, node: usize) {
@@ -40,6 +45,10 @@ impl World {
         let name = serial.to_string();
         let identity = PodRef { uid: name.as_str().into(), namespace: "a".into(), name: name.into() };
         let pod = Pod { identity, node, unrequested: self.rng.u8(..5) == 0, annotation: None };
+        if self.rng.bool() {
+            self.unbound.insert(serial, pod);
+            return self.schedule(serial);
+        }
         self.send_to_any(node, request(serial, &pod));
         self.pods.insert(serial, pod);
     }
@@ -80,11 +89,13 @@ impl World {
     }
 
     /// `pod` is the one that the caller asked for, if it asked for an address.
-    pub fn hear_answer(&mut self, pod: Option<usize>, answer: Answer) {
+    pub fn hear_answer(&mut self, pod: Option<usize>, node: usize, answer: Answer) {
         let Some(pod) = pod else { return assert_eq!(answer, Answer::Registered) };
+        let is_here = self.pods.get(&pod).is_some_and(|pod| pod.node == node);
         match answer {
-            Answer::Address(address) => self.send(Event::Patch { pod, address: address.addr() }),
-            Answer::PodEnded => assert!(!self.pods.contains_key(&pod), "G5: live pod {pod} was turned away"),
+            Answer::Address(address) if is_here => self.send(Event::Patch { pod, address: address.addr() }),
+            Answer::Address(address) => self.admit_binding(pod, node, address.addr()),
+            Answer::PodEnded => assert!(!is_here, "G5: live pod {pod} was turned away"),
             Answer::Registered => panic!("pod {pod} got a Node's answer"),
         }
     }
@@ -95,13 +106,18 @@ impl World {
         self.send(Input::Sync(token, live.collect()).to(allocator, node));
     }
 
-    /// Frees the unexplained claims whose pods an uncached read shows to be gone.
+    /// Frees the unexplained claims whose pods an uncached read shows to be gone, or bound elsewhere.
     pub fn confirm(&mut self, node: usize, report: SyncReport) {
         self.evidence.warned.extend(report.drift.iter().map(|drift| serial_of(&drift.claim.pod)));
         for claim in report.unexplained {
-            if !self.pods.contains_key(&serial_of(&claim.pod)) {
-                self.send_to_any(node, Input::Free(claim.pod.uid));
+            let serial = serial_of(&claim.pod);
+            match self.pods.get(&serial) {
+                Some(pod) if pod.node == node => continue,
+                Some(_) => self.totals.add(Count::ClaimsOfPodsBoundElsewhere),
+                None if self.unbound.contains_key(&serial) => continue,
+                None => {}
             }
+            self.send_to_any(node, Input::Free(claim.pod.uid));
         }
     }
 

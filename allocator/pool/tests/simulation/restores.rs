@@ -70,13 +70,14 @@ impl World {
             self.after(COOLDOWN, Event::StoreRestored);
         } else if self.lease_is_held {
             let ledgers = self.nodes.iter().map(|node| node.ledger().cloned()).collect();
-            self.snapshot = Some(Snapshot { ledgers, pods: self.pods.clone() });
+            self.snapshot =
+                Some(Snapshot { ledgers, pods: self.pods.clone(), unbound: self.unbound.clone() });
         }
     }
 
     /// Ledgers and pods go back together, and every seal stays intact.
     pub fn finish_restoring_store(&mut self) {
-        let Snapshot { ledgers, mut pods } = self.snapshot.take().unwrap();
+        let Snapshot { ledgers, mut pods, unbound } = self.snapshot.take().unwrap();
         self.totals.add(Count::StoresRolledBack);
         self.api_server_is_down = false;
         self.drop_events(Event::needs_api_server);
@@ -95,6 +96,10 @@ impl World {
         erased.retain(|serial, _| !self.pods.contains_key(serial));
         for (serial, pod) in &erased {
             self.note_end(*serial, pod);
+        }
+        self.unbound = unbound;
+        for pod in self.unbound.keys().copied().collect::<Vec<_>>() {
+            self.soon(Event::Schedule { pod });
         }
         self.note_stranded_pods();
         for node in 0..self.nodes.len() {

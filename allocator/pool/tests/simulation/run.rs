@@ -28,6 +28,7 @@ fn run_until(world: &mut World, end: Millis) {
             Event::Mishap
                 | Event::Ec2 { .. }
                 | Event::Patch { .. }
+                | Event::Bind { .. }
                 | Event::OtherController
                 | Event::StoreRestored
         );
@@ -56,6 +57,8 @@ fn step(world: &mut World, event: Event) {
         Event::Ec2 { request, call } => world.serve_ec2(request, call),
         Event::ListPods { allocator, node, token } => world.list_pods(allocator, node, token),
         Event::Patch { pod, address } => world.annotate(pod, address),
+        Event::Schedule { pod } => world.schedule(pod),
+        Event::Bind { pod, node, address } => world.bind(pod, node, address),
         Event::Stop { allocator } => drop(world.allocators.remove(&allocator)),
         Event::Start { warm } => world.start_allocator(warm),
         Event::OtherController => world.run_other_controller(),

@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use berth_platform::pod::{PodFacts, SlimPod};
-use k8s_openapi::api::core::v1::PodStatus;
+use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -76,10 +76,18 @@ impl Case {
         self.pool.as_ref().filter(|pool| !pool.spec.draining)
     }
 
+    fn scheduling(&self) -> Option<&PodCondition> {
+        self.status.conditions.iter().flatten().find(|condition| condition.type_ == "PodScheduled")
+    }
+
+    /// Whether the scheduler last found no node at all, and so tried no Binding.
+    pub fn is_unschedulable(&self) -> bool {
+        self.scheduling().is_some_and(|it| it.reason.as_deref() == Some("Unschedulable"))
+    }
+
     /// What the scheduler last said of a pod that it has not bound.
     pub fn scheduler_message(&self) -> &str {
-        let mut conditions = self.status.conditions.iter().flatten();
-        let scheduled = conditions.find(|condition| condition.type_ == "PodScheduled");
-        scheduled.and_then(|it| it.message.as_deref()).unwrap_or("The scheduler has not looked at it yet.")
+        let message = self.scheduling().and_then(|it| it.message.as_deref());
+        message.unwrap_or("The scheduler has not looked at it yet.")
     }
 }

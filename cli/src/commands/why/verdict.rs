@@ -81,6 +81,10 @@ fn annotated(case: &Case, annotation: &str) -> Verdict {
 }
 
 fn unscheduled(case: &Case) -> Verdict {
+    let refusal = case.events.latest(&["ResourceAllocationFailed"]).and_then(cause_in_event);
+    if let Some((cause, message)) = refusal.filter(|_| !case.is_unschedulable()) {
+        return from_message(cause, message);
+    }
     let message = case.scheduler_message();
     let remedy = if message.contains("berth-no-addresses") {
         "Its nodes are tainted as out of addresses. kubectl berth subnets shows which subnet is full."

@@ -3,105 +3,33 @@
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use crate::names::ADDRESS;
-use crate::{slim, slim_resource};
 use berth_proto::v1;
-use k8s_openapi::api::core::v1::{ObjectReference, Pod};
-use kube::api::ObjectMeta;
-use serde::Deserialize;
+use k8s_openapi::api::core::v1::ObjectReference;
 
-use super::containers::{ContainerFacts, Containers};
+use crate::names::ADDRESS;
 
-/// Selects bound pods that have not finished. A watch reports one that finishes as deleted.
+/// Selects pods that have not finished. A watch reports one that finishes as deleted.
+pub const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
+/// Selects those of them that are bound.
 pub const LIVE: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
 
 /// Even if each of these characters is escaped, the remedy still fits into the event.
 const LONGEST_QUOTE: usize = 48;
 
-/// A pod as JSON: from a watch, from a read of one pod, or from a list that was not answered in protobuf.
-#[derive(Clone, Debug, Deserialize)]
-pub struct SlimPod {
-    #[serde(deserialize_with = "slim::metadata")]
-    metadata: ObjectMeta,
-    #[serde(default)]
-    spec: Spec,
-    #[serde(default)]
-    status: Status,
-}
-
-slim_resource!(SlimPod, Pod);
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    node_name: String,
-    security_context: SecurityContext,
-    containers: Vec<Container>,
-    init_containers: Vec<Container>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Container {
-    resources: Resources,
-    restart_policy: String,
-    security_context: SecurityContext,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct SecurityContext {
-    windows_options: WindowsOptions,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct WindowsOptions {
-    host_process: bool,
-}
-
-impl Container {
-    fn facts(&self) -> ContainerFacts {
-        let is_host_process = self.security_context.windows_options.host_process;
-        ContainerFacts::new(self.resources.limits.address.as_deref(), &self.restart_policy, is_host_process)
-    }
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Resources {
-    limits: Limits,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-struct Limits {
-    #[serde(rename = "vpc.amazonaws.com/PrivateIPv4Address")]
-    address: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    phase: String,
-}
-
-impl SlimPod {
-    /// Whether this is the pod with that UID, and has not finished.
-    pub fn is_live_as(&self, uid: &str) -> bool {
-        self.metadata.uid.as_deref() == Some(uid)
-            && !matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
-    }
-}
-
 pub type Uid = Arc<str>;
 
 /// All that is kept of a pod, whether it came as JSON or as protobuf.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PodFacts {
     pub uid: Uid,
     pub namespace: Box<str>,
     pub name: Box<str>,
+    /// Empty until the pod is bound.
     pub node: Box<str>,
+    /// The resourceVersion, while the pod lacks an address. Later changes to its status then wake nobody.
+    pub version: Option<Box<str>>,
+    pub placement: Placement,
     /// The annotation, as it is written. An empty one counts as none.
     pub address: Option<Box<str>>,
     /// How much of the extended resource it requests.
@@ -111,28 +39,57 @@ pub struct PodFacts {
     pub is_terminating: bool,
 }
 
-impl From<SlimPod> for PodFacts {
-    fn from(SlimPod { metadata, spec, .. }: SlimPod) -> Self {
-        let containers = Containers {
-            init: spec.init_containers.iter().map(Container::facts).collect(),
-            regular: spec.containers.iter().map(Container::facts).collect(),
-        };
-        let annotation = metadata.annotations.unwrap_or_default().remove(ADDRESS);
-        Self {
-            request: containers.request(),
-            is_host_process: spec.security_context.windows_options.host_process
-                || containers.are_host_processes(),
-            is_terminating: metadata.deletion_timestamp.is_some(),
-            address: annotation.filter(|text| !text.is_empty()).map(Into::into),
-            uid: metadata.uid.unwrap_or_default().into(),
-            namespace: metadata.namespace.unwrap_or_default().into(),
-            name: metadata.name.unwrap_or_default().into(),
-            node: spec.node_name.into(),
+/// What a pod says of where it should run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// Nothing of Windows, or of any node. It is probably a Linux pod.
+    Anywhere,
+    Chosen,
+    DaemonSet,
+}
+
+/// The same in JSON and in protobuf.
+#[derive(serde::Deserialize, prost::Message)]
+#[serde(default)]
+pub(super) struct Toleration {
+    #[prost(string, tag = "1")]
+    key: String,
+    #[prost(string, tag = "3")]
+    value: String,
+}
+
+impl Placement {
+    /// `owners` are kinds. A pod `chooses_nodes` by a selector, required affinity, `spec.os` or its own `nodeName`.
+    pub(super) fn new<'a>(
+        mut owners: impl Iterator<Item = &'a str>,
+        chooses_nodes: bool,
+        tolerations: &[Toleration],
+    ) -> Self {
+        let mut words = tolerations.iter().flat_map(|toleration| [&toleration.key, &toleration.value]);
+        if owners.any(|kind| kind == "DaemonSet") {
+            Self::DaemonSet
+        } else if chooses_nodes || words.any(|word| word.to_ascii_lowercase().contains("windows")) {
+            Self::Chosen
+        } else {
+            Self::Anywhere
         }
     }
 }
 
 impl PodFacts {
+    pub(super) fn at_version(self, version: &str) -> Self {
+        Self { version: self.lacks_address().then(|| version.into()), ..self }
+    }
+
+    pub fn is_bound(&self) -> bool {
+        !self.node.is_empty()
+    }
+
+    /// Whether nothing shows that the pod is meant for a Windows node.
+    pub fn is_stray(&self) -> bool {
+        self.placement == Placement::Anywhere && !self.requests_address()
+    }
+
     /// Whether the pod has no address, and could use one.
     pub fn lacks_address(&self) -> bool {
         self.address.is_none() && !self.is_host_process && !self.is_terminating
@@ -188,6 +145,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::pod::SlimPod;
 
     fn note_for(annotation: &str) -> Option<String> {
         let pod = json!({"metadata": {"annotations": {ADDRESS: annotation}}});

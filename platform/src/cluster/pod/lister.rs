@@ -12,7 +12,8 @@ use kube::core::Status;
 use kube::{Client, Error};
 use prost::bytes::Bytes;
 
-use super::facts::{PodFacts, SlimPod};
+use super::facts::PodFacts;
+use super::json::SlimPod;
 use super::protobuf;
 
 const ALL_PODS: &str = "/api/v1/pods";

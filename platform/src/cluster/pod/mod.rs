@@ -2,8 +2,10 @@
 
 mod containers;
 mod facts;
+mod json;
 mod lister;
 mod protobuf;
 
-pub use facts::{LIVE, PodFacts, SlimPod, Uid, reference};
+pub use facts::{LIVE, Placement, PodFacts, UNFINISHED, Uid, reference};
+pub use json::SlimPod;
 pub use lister::PodLister;

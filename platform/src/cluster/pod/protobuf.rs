@@ -12,7 +12,7 @@ use prost::bytes::Bytes;
 use tower::BoxError;
 
 use super::containers::{ContainerFacts, Containers};
-use super::facts::PodFacts;
+use super::facts::{Placement, PodFacts, Toleration};
 
 const MAGIC: &[u8] = b"k8s\0";
 
@@ -52,7 +52,13 @@ impl From<Pod> for PodFacts {
             regular: spec.containers.iter().map(Container::facts).collect(),
         };
         let annotation = metadata.annotations.get(ADDRESS).filter(|value| !value.is_empty());
-        Self {
+        let chooses_nodes = !spec.node_selector.is_empty()
+            || spec.affinity.node_affinity.required.is_some()
+            || spec.os.is_some()
+            || metadata.managed_fields.iter().any(ManagedFields::has_node_name);
+        let owners = metadata.owner_references.iter().map(|owner| owner.kind.as_str());
+        let facts = Self {
+            placement: Placement::new(owners, chooses_nodes, &spec.tolerations),
             request: containers.request(),
             is_host_process: spec.security_context.windows_options.host_process
                 || containers.are_host_processes(),
@@ -62,7 +68,9 @@ impl From<Pod> for PodFacts {
             namespace: metadata.namespace.into(),
             name: metadata.name.into(),
             node: spec.node_name.into(),
-        }
+            version: None,
+        };
+        facts.at_version(&metadata.resource_version)
     }
 }
 
@@ -118,23 +126,74 @@ struct ObjectMeta {
     namespace: String,
     #[prost(string, tag = "5")]
     uid: String,
+    #[prost(string, tag = "6")]
+    resource_version: String,
     /// The time stays encoded, since only its presence matters.
     #[prost(bytes = "bytes", optional, tag = "9")]
     deletion_timestamp: Option<Bytes>,
     #[prost(btree_map = "string, bytes", tag = "12")]
     annotations: Map,
+    #[prost(message, repeated, tag = "13")]
+    owner_references: Vec<Owner>,
+    #[prost(message, repeated, tag = "17")]
+    managed_fields: Vec<ManagedFields>,
+}
+
+#[derive(Message)]
+struct Owner {
+    #[prost(string, tag = "1")]
+    kind: String,
+}
+
+#[derive(Message)]
+struct ManagedFields {
+    #[prost(message, required, tag = "7")]
+    fields_v1: FieldsV1,
+}
+
+#[derive(Message)]
+struct FieldsV1 {
+    #[prost(bytes = "bytes", tag = "1")]
+    json: Bytes,
+}
+
+impl ManagedFields {
+    /// The API server records no manager for a `nodeName` that a Binding set.
+    fn has_node_name(&self) -> bool {
+        str::from_utf8(&self.fields_v1.json).is_ok_and(|json| json.contains(r#""f:nodeName""#))
+    }
 }
 
 #[derive(Message)]
 struct PodSpec {
     #[prost(message, repeated, tag = "2")]
     containers: Vec<Container>,
+    #[prost(bytes = "bytes", repeated, tag = "7")]
+    node_selector: Vec<Bytes>,
     #[prost(string, tag = "10")]
     node_name: String,
     #[prost(message, required, tag = "14")]
     security_context: PodSecurityContext,
+    #[prost(message, required, tag = "18")]
+    affinity: Affinity,
     #[prost(message, repeated, tag = "20")]
     init_containers: Vec<Container>,
+    #[prost(message, repeated, tag = "22")]
+    tolerations: Vec<Toleration>,
+    #[prost(bytes = "bytes", optional, tag = "36")]
+    os: Option<Bytes>,
+}
+
+#[derive(Message)]
+struct Affinity {
+    #[prost(message, required, tag = "1")]
+    node_affinity: NodeAffinity,
+}
+
+#[derive(Message)]
+struct NodeAffinity {
+    #[prost(bytes = "bytes", optional, tag = "1")]
+    required: Option<Bytes>,
 }
 
 #[derive(Message)]
@@ -290,6 +349,35 @@ mod tests {
                 assert_eq!(pod, from_json(json!({}), spec));
                 assert_eq!(pod.requests_address(), resource == ADDRESS);
             }
+        }
+    }
+
+    #[test]
+    fn a_pod_says_the_same_of_its_node_in_protobuf_and_in_json() {
+        let required = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {}}});
+        let tolerating = |value: &str| {
+            (field(22, &field(3, value.as_bytes())), json!({"tolerations": [{"value": value}]}))
+        };
+        for ((protobuf, json), expected) in [
+            ((map_entry(7, "team", b"web"), json!({"nodeSelector": {"team": "web"}})), Placement::Chosen),
+            ((field(18, &field(1, &field(1, b""))), json!({"affinity": required})), Placement::Chosen),
+            ((field(18, &field(1, b"")), json!({"affinity": {"nodeAffinity": {}}})), Placement::Anywhere),
+            ((field(36, &field(1, b"windows")), json!({"os": {"name": "windows"}})), Placement::Chosen),
+            (tolerating("Windows"), Placement::Chosen),
+            (tolerating("gpu"), Placement::Anywhere),
+        ] {
+            assert_eq!(from_protobuf(b"", &protobuf).placement, expected, "{json}");
+            assert_eq!(from_json(json!({}), json).placement, expected);
+        }
+        let fields = json!({"f:spec": {"f:nodeName": {}}});
+        let managed = field(17, &field(7, &field(1, fields.to_string().as_bytes())));
+        let owned = field(13, &field(1, b"DaemonSet"));
+        for (protobuf, json, expected) in [
+            (managed, json!({"managedFields": [{"fieldsV1": fields}]}), Placement::Chosen),
+            (owned, json!({"ownerReferences": [{"kind": "DaemonSet"}]}), Placement::DaemonSet),
+        ] {
+            assert_eq!(from_protobuf(&protobuf, b"").placement, expected, "{json}");
+            assert_eq!(from_json(json, json!({})).placement, expected);
         }
     }
 

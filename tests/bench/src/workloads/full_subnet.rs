@@ -1,12 +1,13 @@
-//! A Deployment scales up over two subnets, one of which has no free address.
+//! Pods arrive on two subnets, one of which has no free address. A third are a Deployment's, a third have no
+//! controller, and a third are Jobs that a lost pod would fail.
 
 use std::time::Duration;
 
 use anyhow::Context;
 use berth_ec2_sim::ASSIGN;
 use berth_platform::names::{ADDRESS, NO_ADDRESSES_TAINT};
-use berth_sandbox::api::{DEPLOYMENTS, NODES, items};
-use berth_sandbox::objects::{steering, windows_deployment};
+use berth_sandbox::api::{DEPLOYMENTS, JOBS, NODES, PODS, items};
+use berth_sandbox::objects::{brittle_job, merged, windows_spec, workload};
 use berth_sandbox::waiting;
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
@@ -16,27 +17,18 @@ use crate::contender::Entrant;
 use crate::figures::{Figure, Figures};
 use crate::stage::{Layout, Stage};
 
-const PODS: usize = 200;
+const POD_COUNT: usize = 200;
 /// The nodes of one subnet have room for every pod.
 const NODES_PER_SUBNET: usize = 8;
-const DEADLINE: Duration = Duration::from_secs(60);
+const DEADLINE: Duration = Duration::from_secs(30);
 const LIST_NODES_EVERY: Duration = Duration::from_millis(200);
 
 pub async fn run(entrant: &Entrant) -> anyhow::Result<Figures> {
-    let unsteered = ScaleUp::begin(entrant, false).await?;
-    let hanging = unsteered.pods_hanging().await;
-    let mut figures = unsteered.stage.finish([(Figure::PodsHanging, hanging)]);
-    if entrant.contender.is_berth() {
-        // Both runs count breaches.
-        for (figure, value) in steered(entrant).await? {
-            *figures.entry(figure).or_default() += value;
-        }
+    let scale_up = ScaleUp::begin(entrant).await?;
+    if !entrant.contender.is_berth() {
+        let hanging = scale_up.pods_hanging().await;
+        return Ok(scale_up.stage.finish([(Figure::PodsHanging, hanging)]));
     }
-    Ok(figures)
-}
-
-async fn steered(entrant: &Entrant) -> anyhow::Result<Figures> {
-    let scale_up = ScaleUp::begin(entrant, true).await?;
     let (hanging, tainted_at) =
         tokio::join!(scale_up.pods_hanging(), scale_up.until_tainted(NODES_PER_SUBNET));
     let sandbox = &scale_up.stage.sandbox;
@@ -51,7 +43,7 @@ async fn steered(entrant: &Entrant) -> anyhow::Result<Figures> {
     let supplied_at = Instant::now();
     let untainted_after = scale_up.until_tainted(0).await? - supplied_at;
     Ok(scale_up.stage.finish([
-        (Figure::PodsHangingWhenSteered, hanging),
+        (Figure::PodsHanging, hanging),
         (Figure::LastPodRunningSeconds, (last_start - scale_up.began).as_secs_f64()),
         (Figure::PodsEvicted, evicted as f64),
         (Figure::TaintedAfterSeconds, tainted_after.as_secs_f64()),
@@ -68,33 +60,48 @@ struct ScaleUp {
 
 impl ScaleUp {
     /// The subnet fills once its nodes are warm, so they look as healthy as the others.
-    async fn begin(entrant: &Entrant, steers: bool) -> anyhow::Result<Self> {
+    async fn begin(entrant: &Entrant) -> anyhow::Result<Self> {
         let layout = Layout {
             windows_nodes: 2 * NODES_PER_SUBNET,
             nodes_per_subnet: Some(NODES_PER_SUBNET),
             schedules: true,
             ..Layout::default()
         };
-        let values = if steers { steering() } else { json!({}) };
+        let is_berth = entrant.contender.is_berth();
+        let values = json!({"webhook": {"enabled": is_berth}, "admissionPolicy": {"enabled": is_berth}});
         let mut stage = Stage::set_with(entrant, layout, values).await?;
         stage.start_and_settle().await?;
+        let mut spec = windows_spec();
+        if is_berth {
+            // It runs already. This waits for its webhook.
+            stage.sandbox.start_berth().await?;
+        } else {
+            // The reference's webhook does not run, so the pods have the request themselves.
+            spec["containers"][0]["resources"] = json!({"limits": {ADDRESS: "1"}});
+        }
         let crowd = stage.sandbox.ec2.world().crowd(&stage.subnets[0], 0);
-        // No contender's webhook runs, so the template has the request itself.
-        let mut deployment = windows_deployment("web", PODS);
-        deployment["spec"]["template"]["spec"]["containers"][0]["resources"] =
-            json!({"limits": {ADDRESS: "1"}});
+        let third = POD_COUNT / 3;
+        let deployment =
+            merged(workload("web", spec.clone()), json!({"spec": {"replicas": POD_COUNT - 2 * third}}));
+        let bare =
+            (0..third).map(|index| json!({"metadata": {"name": format!("bare-{index}")}, "spec": spec}));
+        let jobs = (0..third).map(|index| brittle_job(&format!("job-{index}"), spec.clone()));
         let began = Instant::now();
-        stage.sandbox.api.create(DEPLOYMENTS, &deployment).await?;
+        tokio::try_join!(
+            stage.create(DEPLOYMENTS, 1, [deployment]),
+            stage.create(PODS, third, bare),
+            stage.create(JOBS, third, jobs),
+        )?;
         Ok(Self { stage, crowd, began })
     }
 
-    /// How many replicas do not run by the deadline.
+    /// How many pods do not run by the deadline.
     async fn pods_hanging(&self) -> f64 {
         let running = || self.stage.sandbox.pods.live().iter().filter(|pod| pod.started.is_some()).count();
         let time_left = DEADLINE.saturating_sub(self.began.elapsed());
         // Missing the deadline is a result, and no error.
-        _ = waiting::within(time_left, "every pod", async || running() == PODS).await;
-        PODS.saturating_sub(running()) as f64
+        _ = waiting::within(time_left, "every pod", async || running() == POD_COUNT).await;
+        POD_COUNT.saturating_sub(running()) as f64
     }
 
     /// EC2 refuses every Assign for a node of the full subnet.

@@ -111,8 +111,9 @@ impl Workload {
                 .map(|figure| AtMost(figure, 5.0))
                 .into(),
             Self::FullSubnet => vec![
-                AtMost(PodsHangingWhenSteered, 0.0),
-                AtMost(LastPodRunningSeconds, 60.0),
+                AtMost(PodsHanging, 0.0),
+                AtMost(PodsEvicted, 0.0),
+                AtMost(LastPodRunningSeconds, 30.0),
                 AtMost(TaintedAfterSeconds, 10.0),
                 AtMost(UntaintedAfterSeconds, 30.0),
             ],

@@ -97,7 +97,7 @@ async fn a_list_that_the_api_server_refuses_is_logged_in_its_words() {
     let cluster = Setup::default().prepare().await;
     let proxy = cluster.proxy(POD_RECONCILER).await;
     proxy.rule(|request| {
-        request.path = request.path.replace("spec.nodeName", "spec.banana");
+        request.path = request.path.replace("status.phase", "spec.banana");
         Fate::Pass
     });
     let replica = &cluster.replicas(POD_RECONCILER)[0];
@@ -122,7 +122,7 @@ async fn a_late_patch_cannot_land_on_a_successor_of_the_same_name() {
 
     hold.cancel();
     let late = async || proxy.seen().into_iter().find(|(request, _)| request.is("PATCH", "/web-0"))?.1;
-    assert_eq!(until("the late patch", late).await, StatusCode::UNPROCESSABLE_ENTITY);
+    assert_eq!(until("the late patch", late).await, StatusCode::CONFLICT);
     assert_eq!(cluster.annotation("web-0").await, Some(own));
     assert_ne!(meant, own.addr().to_string());
 }

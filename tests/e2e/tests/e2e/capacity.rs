@@ -25,24 +25,17 @@ async fn a_pod_that_missed_the_webhook_comes_off_the_capacity_so_that_no_other_h
 }
 
 #[tokio::test]
-async fn the_webhook_knows_a_windows_pod_by_its_target_node() {
+async fn a_change_to_prefix_mode_adds_capacity_only_as_slots_come_free() {
     let cluster = Setup::default().controllers().start().await;
-    cluster.warm_node("windows", "m5.large").await;
-    cluster.linux_node("linux").await;
-    for os in ["windows", "linux"] {
-        let term =
-            json!({"matchExpressions": [{"key": "kubernetes.io/os", "operator": "In", "values": [os]}]});
-        let required =
-            json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
-        let spec = merged(plain_pod("")["spec"].take(), json!({"affinity": {"nodeAffinity": required}}));
-        cluster.api.create(DAEMON_SETS, &workload(&format!("{os}-agent"), spec)).await.unwrap();
-        let bound = merged(plain_pod(&format!("{os}-bound")), json!({"spec": {"nodeName": os}}));
-        cluster.api.create(PODS, &bound).await.unwrap();
-        for pod in cluster.pods_are(os, Fates::running(2)).await {
-            let request = &pod["spec"]["containers"][0]["resources"]["requests"][ADDRESS];
-            assert_eq!(request == "1", os == "windows", "{}", pod["metadata"]["name"]);
-        }
-    }
+    cluster.warm_node("node", "m5.large").await;
+    cluster.serve_many("old", "node", 9).await;
+    cluster.configure(json!({"enable-windows-prefix-delegation": "true"})).await;
+    cluster.api.create(DEPLOYMENTS, &windows_deployment("web", 12)).await.unwrap();
+    cluster.resyncs(2).await;
+    cluster.pods_are("web", Fates { unschedulable: 12, ..Fates::default() }).await;
+    cluster.remove_pod("old-0").await;
+    cluster.has_capacity("node", Some(8 + 16)).await;
+    cluster.pods_are("web", Fates::running(12)).await;
 }
 
 #[tokio::test]

@@ -68,10 +68,10 @@ async fn once_fails_if_a_pod_of_the_users_own_manifest_goes_unserved() {
 }
 
 #[tokio::test]
-async fn an_operator_can_rehearse_one_full_subnet_of_two() {
+async fn every_pod_is_served_though_one_subnet_of_two_fills_up() {
     let folder = tempfile::tempdir().unwrap();
-    let args = ["--once", "--nodes=6", "--timeout=15s", "--subnet=10.0.0.0/28", "--subnet=10.1.0.0/24"];
-    let printed = output(sandbox_in(folder.path()).await.args(args)).await.unwrap_err().to_string();
+    let args = ["--once", "--subnet", "10.0.0.0/28", "--subnet", "10.1.0.0/24", "--nodes", "8"];
+    let printed = output(sandbox_in(folder.path()).await.args(args)).await.unwrap();
     for words in ["SUBNET_FULL", " 10.1.0.", " 10.0.0."] {
         assert!(printed.contains(words), "no {words:?} in {printed}");
     }

@@ -26,7 +26,7 @@ async fn each_mode_has_its_format_and_a_change_of_mode_spares_running_pods() {
     cluster.rests_at(&nitro, 1, 3).await;
 
     cluster.configure(json!({"enable-windows-prefix-delegation": "true"})).await;
-    cluster.has_capacity("nitro", Some(144)).await;
+    cluster.has_capacity("nitro", Some(1 + 8 * 16)).await;
     let from_prefix = cluster.serve("from-prefix", "nitro").await;
     assert_eq!(from_prefix.prefix_len(), 32);
     cluster.rests_at(&nitro, 2, 15).await;

@@ -1,11 +1,17 @@
 //! The taint and the evictions, which keep pods away from nodes that are out of addresses.
 
+use std::time::Duration;
+
 use berth_e2e::{Cluster, Fates, Setup, in_repository, is_tainted, until};
 use berth_platform::kubernetes::explain;
 use berth_platform::names::{ALLOCATOR, NO_ADDRESSES_TAINT, NODE_RECONCILER, POD_RECONCILER};
-use berth_sandbox::api::{DAEMON_SETS, DEPLOYMENTS, NODES, text};
+use berth_sandbox::api::{CHAPERONS, DAEMON_SETS, DEPLOYMENTS, JOBS, NODES, text};
 use berth_sandbox::chart;
-use berth_sandbox::objects::{Node, merged, steering, windows_deployment, windows_spec, workload};
+use berth_sandbox::objects::{
+    Node, brittle_job, chaperon, evictions, merged, windows_deployment, windows_spec, workload,
+};
+use berth_sandbox::processes::Signal;
+use berth_sandbox::waiting;
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
@@ -14,7 +20,7 @@ use crate::migration::activate_reference;
 use crate::tight_subnets::fragment;
 
 /// Adds nodes in a new subnet that has no address for their pods. Returns it, and what fills it.
-async fn add_starved_nodes(cluster: &Cluster, names: &[&str]) -> (String, Vec<Ipv4Net>) {
+pub async fn add_starved_nodes(cluster: &Cluster, names: &[&str]) -> (String, Vec<Ipv4Net>) {
     let subnet = cluster.ec2.world().add_subnet("10.1.0.0/26".parse().unwrap());
     let instances: Vec<_> = names.iter().map(|_| cluster.ec2.world().launch("c5.4xlarge", &subnet)).collect();
     let crowd = cluster.ec2.world().crowd(&subnet, 0);
@@ -25,7 +31,7 @@ async fn add_starved_nodes(cluster: &Cluster, names: &[&str]) -> (String, Vec<Ip
 }
 
 /// The subnet gets three free addresses, which the node takes as its warm ones. So it looks healthy.
-async fn add_nearly_starved_node(cluster: &Cluster, name: &str) {
+pub async fn add_nearly_starved_node(cluster: &Cluster, name: &str) {
     let subnet = cluster.ec2.world().add_subnet("10.1.0.0/26".parse().unwrap());
     cluster.ec2.world().crowd(&subnet, 1 + 3);
     let node = Node { subnet: Some(subnet), ..Node::windows(name, "c5.4xlarge") };
@@ -39,8 +45,9 @@ fn names(pods: &[Value]) -> Vec<&str> {
 }
 
 #[tokio::test]
-async fn pods_leave_a_full_subnet_once_there_is_somewhere_to_go_and_the_pinned_stay() {
-    let cluster = Setup::default().values(steering()).controllers().start().await;
+async fn pods_that_were_bound_past_the_webhook_are_evicted_only_where_that_costs_nothing() {
+    let chaperons = json!({"chaperon": {"enabled": true, "recreate": "delayed"}});
+    let cluster = Setup::default().values(evictions()).values(chaperons).controllers().start().await;
     add_nearly_starved_node(&cluster, "tight").await;
     cluster.api.create(DEPLOYMENTS, &windows_deployment("served", 3)).await.unwrap();
     let served = cluster.pods_are("served", Fates::running(3)).await;
@@ -50,47 +57,60 @@ async fn pods_leave_a_full_subnet_once_there_is_somewhere_to_go_and_the_pinned_s
     until("the taint to be counted", async || tainted_nodes().await == 1.0).await;
     cluster.let_scheduler_catch_up().await;
 
-    // These stand for pods that the scheduler bound just before the taint.
     cluster.api.create(DEPLOYMENTS, &windows_deployment("web", 4)).await.unwrap();
-    let unbound = cluster.pods_are("web", Fates { unschedulable: 4, ..Fates::default() }).await;
-    for name in names(&unbound) {
+    cluster.api.create(JOBS, &brittle_job("job", windows_spec())).await.unwrap();
+    let once = merged(windows_spec(), json!({"restartPolicy": "Never"}));
+    cluster.api.create(CHAPERONS, &chaperon("once", once)).await.unwrap();
+    let unscheduled = async |prefix, unschedulable| {
+        cluster.pods_are(prefix, Fates { unschedulable, ..Fates::default() }).await
+    };
+    let web = unscheduled("web", 4).await;
+    let brittle = [unscheduled("job", 1).await, unscheduled("once", 1).await].concat();
+
+    cluster.stop(POD_RECONCILER, Signal::TERM).await;
+    for name in [names(&web), names(&brittle)].concat() {
         cluster.api.bind(name, "tight").await.unwrap();
     }
     let tolerant = merged(windows_spec(), json!({"tolerations": [{"operator": "Exists"}]}));
     cluster.api.create(DAEMON_SETS, &workload("agent", tolerant)).await.unwrap();
     let pinned = merged(windows_spec(), json!({"nodeName": "tight"}));
     cluster.api.create(DEPLOYMENTS, &workload("pinned", pinned)).await.unwrap();
+    let hanging = async |prefix| cluster.pods_are(prefix, Fates { hanging: 1, ..Fates::default() }).await;
+    let pinned = [hanging("agent").await, hanging("pinned").await].concat();
+    cluster.start_berth().await.unwrap();
     cluster.create_pod("bare", "tight").await;
     cluster.event("bare", "NotEvicted", "no controller").await;
-    for prefix in ["agent", "pinned"] {
-        let pods = cluster.pods_are(prefix, Fates { hanging: 1, ..Fates::default() }).await;
-        cluster.event(names(&pods)[0], "NotEvicted", "the same node").await;
+    for (pods, words) in [(&pinned, "the same node"), (&brittle, "at no cost")] {
+        for name in names(pods) {
+            cluster.event(name, "NotEvicted", words).await;
+        }
     }
-    for name in names(&unbound) {
-        cluster.event(name, "NotEvicted", "no other node").await;
-    }
-    assert_eq!(cluster.metric(POD_RECONCILER, "berth_evicted_pods_total").await, 0.0);
+    cluster.event(names(&web)[0], "EvictedForAddress", "node tight is out of addresses").await;
+    unscheduled("web", 4).await;
 
     cluster.warm_node("roomy", "c5.4xlarge").await;
     cluster.pods_are("web", Fates::running(4)).await;
-    cluster.event(names(&unbound)[0], "EvictedForAddress", "node tight is out of addresses").await;
     assert_eq!(cluster.metric(POD_RECONCILER, "berth_evicted_pods_total").await, 4.0);
     assert_eq!(cluster.pods_are("served", Fates::running(3)).await, served);
 }
 
 #[tokio::test]
-async fn a_deployment_over_two_subnets_ends_up_running_though_one_is_full() {
-    let cluster = Setup::default().values(steering()).controllers().start().await;
-    tokio::join!(add_nearly_starved_node(&cluster, "tight"), cluster.warm_node("roomy", "c5.4xlarge"));
-    cluster.api.create(DEPLOYMENTS, &windows_deployment("web", 28)).await.unwrap();
-    cluster.pods_are("web", Fates::running(28)).await;
-    cluster.has_taint("tight", true).await;
+async fn the_taint_goes_soon_though_waiting_pods_and_the_reserve_leave_no_warm_address() {
+    let values = json!({"allocator": {"subnetReserve": 16, "releaseDelay": "60s"}});
+    let cluster = Setup::default().values(values).start().await;
+    let (subnet, crowd) = add_starved_nodes(&cluster, &["node"]).await;
+    cluster.create_pod("pod", "node").await;
+    cluster.has_taint("node", true).await;
+    for block in crowd.into_iter().take(8) {
+        cluster.ec2.world().vacate(&subnet, block);
+    }
+    let is_untainted = async || !is_tainted(&cluster.api.get(NODES, "node").await.unwrap());
+    waiting::within(Duration::from_secs(30), "the taint to go", is_untainted).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_node_with_no_prefix_and_no_slot_for_a_single_address_sends_its_pods_elsewhere() {
-    let cluster =
-        Setup::default().values(steering()).subnet("10.0.0.0/24").prefixes().controllers().start().await;
+    let cluster = Setup::default().subnet("10.0.0.0/24").prefixes().controllers().start().await;
     fragment(&cluster);
     let whole = cluster.ec2.world().add_subnet("10.1.0.0/24".parse().unwrap());
     cluster.add_node(Node { subnet: Some(whole), ..Node::windows("roomy", "m5.large") }).await.unwrap();
@@ -103,8 +123,7 @@ async fn a_node_with_no_prefix_and_no_slot_for_a_single_address_sends_its_pods_e
 
 #[tokio::test]
 async fn the_taint_outlasts_restarts_without_a_flap_and_goes_when_supply_returns() {
-    let values = json!({"nodeReconciler": {"taintStarvedNodes": true}});
-    let cluster = Setup::default().values(values).start().await;
+    let cluster = Setup::default().start().await;
     let (subnet, crowd) = add_starved_nodes(&cluster, &["first", "second"]).await;
     tokio::join!(cluster.has_taint("first", true), cluster.has_taint("second", true));
     // An event that is still queued would be lost in the restart.
@@ -129,7 +148,7 @@ async fn the_taint_outlasts_restarts_without_a_flap_and_goes_when_supply_returns
 
 #[tokio::test]
 async fn the_taint_goes_when_the_node_is_not_managed_on_uninstall_and_when_berth_stands_by() {
-    let cluster = Setup::default().values(steering()).start().await;
+    let cluster = Setup::default().start().await;
     add_starved_nodes(&cluster, &["node"]).await;
     cluster.has_taint("node", true).await;
     cluster.configure(json!({"enable-windows-ipam": "false"})).await;
@@ -153,7 +172,8 @@ fn own_taint() -> Value {
 
 #[tokio::test]
 async fn with_the_switch_off_nothing_is_tainted_and_a_leftover_taint_goes_once_the_chart_allows_it() {
-    let cluster = Setup::default().start().await;
+    let cluster =
+        Setup::default().values(json!({"nodeReconciler": {"taintStarvedNodes": false}})).start().await;
     add_starved_nodes(&cluster, &["node"]).await;
     cluster.create_pod("pod", "node").await;
     cluster.waits_for("pod", "SUBNET_FULL").await;
@@ -180,7 +200,7 @@ async fn with_the_switch_off_nothing_is_tainted_and_a_leftover_taint_goes_once_t
         [may(NODE_RECONCILER, &["patch", "nodes"]).await, may(POD_RECONCILER, &evict).await]
     };
     assert_eq!(rights().await, [false, false]);
-    helm("install", steering()).await;
+    helm("install", merged(evictions(), json!({"nodeReconciler": {"taintStarvedNodes": true}}))).await;
     until("both rights", async || rights().await == [true, true]).await;
     helm("upgrade", json!({})).await;
     until("only the right to taint", async || rights().await == [true, false]).await;
@@ -196,7 +216,7 @@ async fn with_the_switch_off_nothing_is_tainted_and_a_leftover_taint_goes_once_t
 
 #[tokio::test]
 async fn the_node_reconciler_may_change_nothing_of_a_node_but_its_own_taint() {
-    let cluster = Setup::default().values(steering()).prepare().await;
+    let cluster = Setup::default().prepare().await;
     cluster.add_node(Node::windows("node", "m5.large")).await.unwrap();
     let foreign = json!({"key": "team", "effect": "NoSchedule"});
     cluster.api.patch(NODES, "node", json!({"spec": {"taints": [foreign]}})).await.unwrap();

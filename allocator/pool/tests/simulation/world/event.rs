@@ -35,6 +35,14 @@ pub enum Event {
         pod: usize,
         address: Ipv4Addr,
     },
+    Schedule {
+        pod: usize,
+    },
+    Bind {
+        pod: usize,
+        node: usize,
+        address: Option<Ipv4Addr>,
+    },
     Stop {
         allocator: usize,
     },
@@ -136,6 +144,7 @@ impl Event {
                 | Self::Ledger { .. }
                 | Self::ListPods { .. }
                 | Self::Patch { .. }
+                | Self::Bind { .. }
                 | Self::Recreate { .. }
         )
     }

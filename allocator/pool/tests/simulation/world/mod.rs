@@ -65,6 +65,7 @@ pub struct Snapshot {
     /// By node.
     pub ledgers: Vec<Option<Ledger>>,
     pub pods: BTreeMap<usize, Pod>,
+    pub unbound: BTreeMap<usize, Pod>,
 }
 
 /// A pod's UID is its serial number.
@@ -85,8 +86,10 @@ pub struct World {
     pub subnet_room: u16,
     pub subnet_reserve: usize,
     pub nodes: Vec<Node>,
-    /// Live pods by serial number.
+    /// Live, bound pods by serial number.
     pub pods: BTreeMap<usize, Pod>,
+    /// Pods that wait for the scheduler. Their `node` means nothing yet.
+    pub unbound: BTreeMap<usize, Pod>,
     /// Running allocators by serial number.
     pub allocators: BTreeMap<usize, Allocator>,
     pub epoch: usize,
@@ -117,6 +120,7 @@ impl World {
             subnet_reserve: 0,
             nodes: Vec::new(),
             pods: BTreeMap::new(),
+            unbound: BTreeMap::new(),
             allocators: BTreeMap::new(),
             epoch: 0,
             abrupt_until: 0,

@@ -23,10 +23,15 @@ pub enum Count {
     NodesOutOfAddresses,
     PoolsEmptiedForTheReserve,
     TokensInARush,
+    PodsServedAtTheBind,
+    DryRuns,
+    BindingsRefusedLater,
+    BindingsLaterThanACoolDown,
+    ClaimsOfPodsBoundElsewhere,
 }
 
 impl Count {
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 24] = [
         Self::Steps,
         Self::PodsServed,
         Self::UnrequestedPodsServed,
@@ -46,6 +51,11 @@ impl Count {
         Self::NodesOutOfAddresses,
         Self::PoolsEmptiedForTheReserve,
         Self::TokensInARush,
+        Self::PodsServedAtTheBind,
+        Self::DryRuns,
+        Self::BindingsRefusedLater,
+        Self::BindingsLaterThanACoolDown,
+        Self::ClaimsOfPodsBoundElsewhere,
     ];
 }
 

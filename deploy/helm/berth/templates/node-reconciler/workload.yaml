@@ -1,8 +1,8 @@
 {{- include "berth.plainValues" . -}}
-{{- $args := list (print "--config-map=" (include "berth.configMap" .)) }}
-{{- if .Values.nodeReconciler.taintStarvedNodes }}
-{{- $args = append $args "--taint-starved-nodes=true" }}
-{{- end }}
+{{- $args := list
+  (print "--config-map=" (include "berth.configMap" .))
+  (print "--taint-starved-nodes=" (.Values.nodeReconciler.taintStarvedNodes | default false))
+}}
 
 {{- include "berth.workload" (dict
   "root" .

@@ -15,11 +15,14 @@ spec:
         apiVersions: [v1]
         resources: [pods, pods/status]
         operations: [CREATE, UPDATE]
+      {{- /* The policy would see the webhook's address under the scheduler's name. The webhook replaces any other. */}}
+      {{- if not (include "berth.assignsAtBinding" .) }}
       # A Binding's annotations are copied onto its pod.
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [pods/binding, bindings]
         operations: [CREATE]
+      {{- end }}
   matchConditions:
     - name: has-or-had-the-annotation
       expression: >-

@@ -8,12 +8,15 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  - apiGroups: [berth.internal]
+    resources: [addresspolicies]
+    verbs: [list, watch]
   {{- if .Values.podReconciler.evictStarvedPods }}
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
   {{- end }}
-  {{- include "berth.rules.call" (list "AssignAddress" "FreeAddress" "SyncPods" "WatchPools") | nindent 2 }}
+  {{- include "berth.rules.call" (list "AssignAddress" "FreeAddress" "GetPool" "SyncPods" "WatchPools") | nindent 2 }}
   {{- include "berth.rules.installations" . | nindent 2 }}
   {{- include "berth.rules.events" . | nindent 2 }}
 

@@ -5,9 +5,11 @@
 {{- if eq .Values.tls.mode "cert-manager" }}
 {{- $annotations = dict "cert-manager.io/inject-ca-from" (print .Release.Namespace "/berth-webhook") }}
 {{- end }}
-{{- $terms := "object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])" }}
 {{- $annotated := "object.metadata.?annotations[?'vpc.amazonaws.com/PrivateIPv4Address'].hasValue()" }}
-{{- $osLabels := "['kubernetes.io/os', 'beta.kubernetes.io/os']" -}}
+{{- $terms := "object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])" }}
+{{- $osLabels := "['kubernetes.io/os', 'beta.kubernetes.io/os']" }}
+{{- $buildLabel := "'node.kubernetes.io/windows-build'" }}
+{{- $isHostProcess := "object.spec.?securityContext.?windowsOptions.?hostProcess.orValue(false)" -}}
 apiVersion: v1
 kind: Service
 {{ include "berth.metadata" (merge (dict "name" "berth-webhook") $process) }}
@@ -21,59 +23,46 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 {{ include "berth.metadata" (merge (dict "name" "berth" "clusterScoped" true "annotations" $annotations) $process) }}
 webhooks:
+  # Pods that can run only on Windows. Only this webhook may fail closed, so no Linux pod depends on Berth.
   - name: pods.berth.internal
-    admissionReviewVersions: [v1]
     failurePolicy: {{ .Values.webhook.failurePolicy | default "Ignore" }}
-    {{- with .Values.webhook.namespaceSelector }}
-    namespaceSelector:
-      {{- toYaml . | nindent 6 }}
-    {{- end }}
     timeoutSeconds: 3
     sideEffects: None
-    # A later webhook may be the one that makes the pod select Windows.
-    reinvocationPolicy: IfNeeded
-    clientConfig:
-      {{- if .Values.webhook.url }}
-      url: {{ quote .Values.webhook.url }}
-      {{- else }}
-      service:
-        name: berth-webhook
-        namespace: {{ quote .Release.Namespace }}
-        port: 443
-        path: /mutate-v1-pod
-      {{- end }}
-      {{- if eq .Values.tls.mode "existing" }}
-      caBundle: {{ required "tls.existing.caBundle is required when tls.mode is existing" .Values.tls.existing.caBundle | b64enc | quote }}
-      {{- end }}
-    rules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        resources: [pods]
-        operations: [CREATE]
-        scope: Namespaced
-    # These only spare other pods the call; the webhook decides. A RuntimeClass's nodeSelector is
-    # already merged into the pod. A pod of any kind that comes with an address annotation loses it.
+    {{- include "berth.webhook" (dict "root" . "resources" (list "pods")) | nindent 4 }}
     matchConditions:
       - name: not-host-process
+        expression: "!{{ $isHostProcess }}"
+      - name: demands-windows
         expression: >-
-          {{ $annotated }} ||
-          !object.spec.?securityContext.?windowsOptions.?hostProcess.orValue(false)
-      - name: does-not-name-linux
-        expression: >-
-          {{ $annotated }} ||
-          object.spec.?os.?name.orValue('') != 'linux' &&
-          {{ $osLabels }}.all(label, object.spec.?nodeSelector[?label].orValue('') != 'linux')
-      # Affinity counts when one of its terms names a node, or mentions the OS and does not rule Windows out.
-      - name: may-select-windows
-        expression: >-
-          {{ $annotated }} ||
-          object.spec.?nodeName.orValue('') != '' ||
-          {{ $terms }}.exists(term, has(term.matchFields)) ||
           object.spec.?os.?name.orValue('') == 'windows' ||
           {{ $osLabels }}.exists(label, object.spec.?nodeSelector[?label].orValue('') == 'windows') ||
-          {{ $terms }}
-            .map(term, term.?matchExpressions.orValue([]).filter(e, e.?key.orValue('') in {{ $osLabels }}))
-            .exists(os, size(os) > 0 && !os.exists(e,
-              e.?operator.orValue('') == 'In' && !('windows' in e.?values.orValue([])) ||
-              e.?operator.orValue('') == 'NotIn' && 'windows' in e.?values.orValue([])))
+          object.spec.?nodeSelector[?{{ $buildLabel }}].hasValue() ||
+          size({{ $terms }}) > 0 && {{ $terms }}.all(term, term.?matchExpressions.orValue([]).exists(e,
+            e.key == {{ $buildLabel }} && e.operator in ['In', 'Exists'] ||
+            e.key in {{ $osLabels }} && (
+              e.operator == 'In' && e.?values.orValue([]).all(os, os == 'windows') ||
+              e.operator == 'NotIn' && 'linux' in e.?values.orValue([]))))
+  # Pods that may yet turn out to be for Windows: by their nodeName, or through a later webhook. The API server
+  # calls a webhook again only if it called it the first time. Any pod that comes with an address loses it.
+  - name: other-pods.berth.internal
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    sideEffects: None
+    {{- include "berth.webhook" (dict "root" . "resources" (list "pods")) | nindent 4 }}
+    matchConditions:
+      - name: may-lack-the-request
+        expression: >-
+          {{ $annotated }} ||
+          !{{ $isHostProcess }} &&
+          object.spec.?os.?name.orValue('') != 'linux' &&
+          {{ $osLabels }}.all(label, object.spec.?nodeSelector[?label].orValue('') != 'linux') &&
+          !object.spec.containers.exists(c, 'vpc.amazonaws.com/PrivateIPv4Address' in dyn(c).?resources.?limits.orValue({}))
+  {{- if include "berth.assignsAtBinding" . }}
+  # A Binding says nothing of its pod's OS, so every one comes here.
+  - name: bindings.berth.internal
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    sideEffects: NoneOnDryRun
+    {{- include "berth.webhook" (dict "root" . "resources" (list "pods/binding" "bindings")) | nindent 4 }}
+  {{- end }}
 {{- end }}

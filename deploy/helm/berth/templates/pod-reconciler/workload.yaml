@@ -16,6 +16,9 @@
   "--webhook-cert-dir=/etc/berth/tls"
   (print "--config-map=" (include "berth.configMap" .))
 ) }}
+{{- if not (include "berth.assignsAtBinding" .) }}
+{{- $args = append $args "--assign-at-binding=false" }}
+{{- end }}
 {{- $_ := set $process "server" (dict "name" "webhook" "port" $port "secret" (include "berth.webhookSecret" .)) }}
 {{- /* Endpoints lag behind a deletion, and a pod that misses the webhook never gets its request. */}}
 {{- $_ = set $process "drainSeconds" 5 }}

@@ -42,7 +42,7 @@ struct Flags {
     #[arg(long)]
     prefix_delegation: bool,
 
-    /// Taint the nodes that are out of addresses, and evict the pods that wait on them
+    /// Also evict the pods that wait on a node that is out of addresses
     #[arg(long)]
     steer: bool,
 
@@ -87,7 +87,7 @@ async fn demonstrate(flags: &Flags) -> anyhow::Result<ExitCode> {
     let mut values =
         json!({"chaperon": {"enabled": true}, "addresses": {"prefixDelegation": flags.prefix_delegation}});
     if flags.steer {
-        values = objects::merged(values, objects::steering());
+        values = objects::merged(values, objects::evictions());
     }
     let subnet = flags.conditions.subnets[0];
     let sandbox =
