@@ -22,16 +22,19 @@ impl Trail {
         Self { logged: ledger.and_then(sealed_record) }
     }
 
-    pub fn follow(&mut self, outcome: &LedgerOutcome) {
+    /// Returns the slots that the pool has just begun to leave alone.
+    pub fn follow(&mut self, outcome: &LedgerOutcome) -> Vec<Slot> {
         let record = match outcome {
             LedgerOutcome::Written(ledger) => Some(ledger.stored.record.clone()),
             // A write whose reply was lost shows in the next read.
             LedgerOutcome::Found(ledger) => sealed_record(ledger),
             _ => None,
         };
-        if let Some(record) = record {
-            self.log_changes(record);
-        }
+        let Some(record) = record else { return Vec::new() };
+        let known: Vec<_> = self.logged.iter().flat_map(|logged| logged.holdings.left_alone()).collect();
+        let news = record.holdings.left_alone().filter(|slot| !known.contains(slot)).collect();
+        self.log_changes(record);
+        news
     }
 
     /// The pool has retired. If it still had claims, their instance is gone.

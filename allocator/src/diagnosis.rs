@@ -201,6 +201,7 @@ mod tests {
                 supports_prefixes: true,
             },
             nodes: vec![NodeRef { name: "node".into(), uid: "node".into() }],
+            is_complete: false,
             draining: false,
             settings: Settings {
                 mode: Mode::Secondary,

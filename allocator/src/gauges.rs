@@ -46,12 +46,13 @@ pub fn register(allocator: &Arc<Allocator>) {
     allocator.process.metrics.derive_by("berth_subnet_addresses", help, ["subnet", "state"], by_subnet);
 }
 
-fn states(counts: Counts) -> [(&'static str, u32); 5] {
+fn states(counts: Counts) -> [(&'static str, u32); 6] {
     [
         ("used", counts.used),
         ("warm", counts.warm),
         ("cooling", counts.cooling),
         ("releasing", counts.releasing),
+        ("foreign", counts.foreign),
         ("drifted", counts.drifted),
     ]
 }

@@ -70,13 +70,18 @@ pub async fn remove_ledgers(process: Process) -> anyhow::Result<()> {
             return Ok(());
         }
         tracing::info!("deleting every NodeAddressPool");
-        delete_all(&ledgers).await
+        delete_all(&ledgers).await?;
+        installation.give_up(&process).await
     };
     Elector::new(&process).wind_up(remove).await
 }
 
 async fn delete_all(ledgers: &Api<NodeAddressPool>) -> anyhow::Result<()> {
-    match ledgers.delete_collection(&DeleteParams::default(), &ListParams::default()).await {
+    match kubernetes::write(ledgers, |it| {
+        it.delete_collection(&DeleteParams::default(), &ListParams::default())
+    })
+    .await
+    {
         Ok(_) => Ok(()),
         // The CRD is gone, and its ledgers with it.
         Err(error) if kubernetes::status(&error) == Some(404) => Ok(()),

@@ -182,6 +182,7 @@ impl Allocator {
             tokio::join!(
                 self.run_pools(&term, others.clone()),
                 self.report_serving(&term),
+                installation.keep_claim(process, &term),
                 installation.while_first(sweep),
                 reports::keep_certificate(&term, certificate.as_ref()),
                 reports::keep(&term, FREE_ADDRESSES_NOTE, || self.free_addresses_note()),

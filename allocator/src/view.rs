@@ -51,6 +51,7 @@ fn counts(counts: Counts, capacity: usize) -> v1::Counts {
         warm: counts.warm as u32,
         cooling: counts.cooling as u32,
         releasing: counts.releasing as u32,
+        foreign: counts.foreign as u32,
         ..v1::Counts::default()
     }
 }
@@ -122,6 +123,7 @@ pub fn stored_detail(record: &Record) -> GetPoolResponse {
             .map(|address| v1::CoolingAddress { address: address.to_string(), until: None })
             .collect(),
         releasing: holdings.releasing.iter().map(ToString::to_string).collect(),
+        foreign: holdings.left_alone().map(|slot| slot.to_string()).collect(),
     }
 }
 
@@ -158,6 +160,7 @@ fn add(total: v1::Counts, pool: v1::Counts) -> v1::Counts {
         cooling: total.cooling + pool.cooling,
         releasing: total.releasing + pool.releasing,
         waiting: total.waiting + pool.waiting,
+        foreign: total.foreign + pool.foreign,
         drifted: total.drifted + pool.drifted,
     }
 }

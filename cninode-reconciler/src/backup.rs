@@ -5,7 +5,7 @@
 
 use anyhow::ensure;
 use berth_platform::cninode::CniNode;
-use berth_platform::kubernetes::{call, find};
+use berth_platform::kubernetes::{self, call, find};
 use berth_platform::process::Process;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::apimachinery::pkg::runtime::RawExtension;
@@ -93,14 +93,12 @@ impl Backups {
     }
 
     pub async fn discard(&self, name: &str) -> kube::Result<()> {
-        call(self.api.delete_opt(name, &DeleteParams::default())).await?;
-        Ok(())
+        kubernetes::delete(&self.api, name, &DeleteParams::default()).await
     }
 
     pub async fn discard_all(&self) -> kube::Result<()> {
         let labelled = ListParams::default().labels(LABEL);
-        call(self.api.delete_collection(&DeleteParams::default(), &labelled)).await?;
-        Ok(())
+        kubernetes::write(&self.api, |it| it.delete_collection(&DeleteParams::default(), &labelled)).await
     }
 }
 

@@ -51,6 +51,12 @@ impl Cluster {
         keys.iter().map(|key| name_in(key)).collect()
     }
 
+    /// Whether one of the objects of this name cannot be read, and so must not be taken for absent.
+    pub fn is_unknown(&self, name: &str) -> bool {
+        let backup_key = format!("{}/{name}", self.namespace);
+        self.nodes.is_unknown(name) || self.cninodes.is_unknown(name) || self.backups.is_unknown(&backup_key)
+    }
+
     pub fn facts(&self, name: &str) -> Facts {
         let backup_key = format!("{}/{name}", self.namespace);
         Facts {

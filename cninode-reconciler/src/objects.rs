@@ -35,15 +35,13 @@ impl Objects {
     }
 
     pub async fn patch(&self, name: &str, patch: &Patch<Value>) -> kube::Result<()> {
-        call(self.cninodes.patch(name, &PatchParams::default(), patch)).await?;
-        Ok(())
+        kubernetes::write(&self.cninodes, |it| it.patch(name, &PatchParams::default(), patch)).await
     }
 
     /// Deletes this very CNINode, and never a later one of its name.
     pub async fn delete(&self, cninode: &CniNode) -> kube::Result<()> {
         let same_uid = Preconditions { uid: cninode.uid(), resource_version: None };
         let params = DeleteParams::default().preconditions(same_uid);
-        call(self.cninodes.delete_opt(&cninode.name_any(), &params)).await?;
-        Ok(())
+        kubernetes::delete(&self.cninodes, &cninode.name_any(), &params).await
     }
 }

@@ -151,6 +151,7 @@ impl Reconciler {
     /// so that only the names that reach them pay for their memory.
     #[tracing::instrument(name = "reconcile CNINode", skip_all, fields(k8s.node.name = name))]
     async fn reconcile(&self, name: String, sealer: &Sealer) -> anyhow::Result<Next> {
+        anyhow::ensure!(!self.cluster.is_unknown(&name), "an object of this name is unreadable");
         let facts = self.cluster.facts(&name);
         let node = facts.node.as_deref();
         let need = facts.need();

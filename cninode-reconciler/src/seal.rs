@@ -44,7 +44,7 @@ impl Sealer {
         let leases = Api::<Lease>::namespaced(process.client.clone(), &process.namespace);
         let mut failures: u32 = 0;
         loop {
-            match kubernetes::call(leases.get(process.name)).await {
+            match kubernetes::get(&leases, process.name).await {
                 Ok(lease) => return Self::new(&lease.uid().unwrap_or_default()),
                 Err(error) => tracing::warn!(error = kubernetes::explain(&error), "cannot read the Lease"),
             }

@@ -70,9 +70,9 @@ async fn list_held(client: &Client) -> kube::Result<Vec<CniNode>> {
             held.push(cninode);
         }
     };
-    let listed = kubernetes::for_each(&api, ListParams::default(), keep_if_held).await;
+    let listed = kubernetes::visit_list(&api, ListParams::default(), keep_if_held).await;
     match listed {
-        Ok(()) => Ok(held),
+        Ok(_) => Ok(held),
         // The CRD has been deleted already, which is no reason to fail the uninstall.
         Err(error) if kubernetes::status(&error) == Some(404) => Ok(held),
         Err(error) => Err(error),

@@ -9,6 +9,7 @@ use berth_platform::mirror::{Mirror, Update};
 use berth_platform::node::{NodeFacts, SlimNode, WatchedNode};
 use berth_platform::ownership::{self, Live, Rival};
 use berth_platform::process::Process;
+use berth_proto::v1::Pool;
 use kube::Api;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
@@ -51,6 +52,22 @@ impl Cluster {
 
     pub fn node(&self, name: &str) -> Option<Arc<WatchedNode>> {
         self.nodes.get(name)
+    }
+
+    /// Whether the Node exists, and cannot be read.
+    pub fn is_unknown(&self, name: &str) -> bool {
+        self.nodes.is_unknown(name)
+    }
+
+    /// The Node whose policy governs an instance: the newest of `node` and the others that its pool lists.
+    pub fn newest_on_instance(&self, node: Arc<WatchedNode>, pool: Option<&Pool>) -> Arc<WatchedNode> {
+        let listed = pool.into_iter().flat_map(|pool| &pool.nodes).filter_map(|it| self.node(&it.name));
+        let mut nodes: Vec<_> = listed.filter(|it| it.facts.instance_id == node.facts.instance_id).collect();
+        if !nodes.contains(&node) {
+            nodes.push(node.clone());
+        }
+        // Times are whole seconds. Of equals this picks the last, which was registered last.
+        nodes.into_iter().max_by_key(|it| it.created).unwrap_or(node)
     }
 
     pub fn names(&self) -> Vec<String> {

@@ -83,8 +83,11 @@ impl Policies {
             let count = counts.get(&policy.name).copied().unwrap_or(0);
             if *reported_nodes != Some(count) {
                 let patch = Patch::Merge(json!({"status": {"nodes": count}}));
-                kubernetes::call(self.api.patch_status(&policy.name, &PatchParams::default(), &patch))
-                    .await?;
+                let params = PatchParams::default();
+                kubernetes::write(&self.api, |it| {
+                    it.patch_subresource("status", &policy.name, &params, &patch)
+                })
+                .await?;
             }
         }
         Ok(())
@@ -98,6 +101,9 @@ impl Policies {
     /// How long to leave a pool alone whose policy has this name. This process may have started while that
     /// policy was being replaced, and so never have seen it.
     pub fn wait_for_unseen(&self, name: &str) -> Option<Duration> {
+        if self.watched.is_unknown(name) {
+            return Some(GRACE);
+        }
         let is_unseen = !name.is_empty() && !self.in_force.borrow().by_name.contains_key(name);
         GRACE.checked_sub(self.listed_at.elapsed()).filter(|_| is_unseen)
     }
@@ -127,7 +133,7 @@ async fn expire(api: Api<AddressPolicy>, in_force: watch::Sender<InForce>, name:
     let is_same_absence = |in_force: &InForce| in_force.vanished.get(&name) == Some(&vanished);
     sleep(GRACE).await;
     while is_same_absence(&in_force.borrow()) {
-        match kubernetes::call(api.get(&name)).await {
+        match kubernetes::get(&api, &name).await {
             // A missing CRD answers 404 too.
             Err(error) if kubernetes::status(&error) == Some(404) => {
                 in_force.send_if_modified(|in_force| {

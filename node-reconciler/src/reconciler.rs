@@ -235,10 +235,11 @@ impl Reconciler {
     }
 
     /// Gives a managed Node its pool, its warnings and its capacity.
-    async fn provide_for(&self, watched: &WatchedNode, instance: &str) -> Result<(), Trouble> {
+    async fn provide_for(&self, watched: &Arc<WatchedNode>, instance: &str) -> Result<(), Trouble> {
         let node = &watched.facts;
         let mut settings = self.config.borrow().settings();
-        let policy = self.cluster.policies.governing(&watched.labels);
+        let newest = self.cluster.newest_on_instance(watched.clone(), self.pools.get(instance).as_deref());
+        let policy = self.cluster.policies.governing(&newest.labels);
         if let Some(policy) = &policy {
             settings = policy.apply_to(settings);
         }
@@ -325,6 +326,9 @@ impl Reconciler {
         let Some(pool) = self.pools.get(instance) else { return Ok(Next::Done) };
         if let Some(wait) = self.wait_for_policy_of(instance) {
             return Ok(Next::Again(wait));
+        }
+        if pool.nodes.iter().any(|listed| self.cluster.is_unknown(&listed.name)) {
+            return Ok(Next::Again(REPEAT_AFTER));
         }
         for listed in &pool.nodes {
             let namesake = self.cluster.node(&listed.name);

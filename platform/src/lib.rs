@@ -11,5 +11,6 @@ pub use cluster::{
     cninode, crd, installation, management, names, node, ownership, pod, policy, reports, settings,
 };
 pub use runtime::{
-    backoff, events, flags, health, kubernetes, lease, metrics, mirror, process, queue, slim, telemetry, tls,
+    backoff, decode, events, flags, health, kubernetes, lease, metrics, mirror, process, queue, slim,
+    telemetry, tls,
 };

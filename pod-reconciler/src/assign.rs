@@ -34,6 +34,9 @@ const LATER_DEADLINE: Duration = Duration::from_secs(10);
 /// How long the watch may take to show an annotation before the pod is served again.
 const WATCH_LAG: Duration = Duration::from_secs(10);
 
+/// The kubelet makes a deleted mirror pod again while the sandbox runs on, and reports its address within 10 s.
+const WAIT_FOR_KUBELET: Duration = Duration::from_secs(15);
+
 /// A pod that should get an address, and its node's instance.
 struct Candidate {
     pod: Arc<PodFacts>,
@@ -86,6 +89,11 @@ impl Assigner {
             return Next::Again(lag_left);
         }
         let wait = self.waits.begin(&pod);
+        if pod.is_unreported_mirror
+            && let Some(left) = WAIT_FOR_KUBELET.checked_sub(wait.since.elapsed())
+        {
+            return Next::Again(left);
+        }
         let attempt_started = Instant::now();
         let outcome = self.attempt(&pod, instance, wait.since).instrument(wait.span.clone()).await;
         let Some(current) = self.caches.pods.by_uid.get(&uid) else {
@@ -155,6 +163,7 @@ impl Assigner {
             instance_id: instance.ok_or_else(Cause::no_instance)?,
             pod: Some(pod.identity()),
             unrequested: !pod.requests_address(),
+            reported_address: pod.reported_address.map(|it| it.to_string()).unwrap_or_default(),
         };
         let deadline = if since.elapsed() < QUIET { FIRST_DEADLINE } else { LATER_DEADLINE };
         let address = rpc!(self.allocator, assign_address, "AssignAddress", request, deadline).await?.address;

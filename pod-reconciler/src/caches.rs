@@ -26,6 +26,8 @@ pub struct Caches {
     pub pools: Pools,
     /// A new instance can take over a node's name, so one name may be on several pools.
     instances_by_node: Mutex<HashMap<String, BTreeSet<String>>>,
+    /// Force-deleted pods whose sandboxes may still run, each with its node.
+    pub lingering: Mutex<HashMap<Uid, Box<str>>>,
     serves_unrequested: bool,
 }
 
@@ -39,10 +41,14 @@ impl Caches {
         pod.lacks_address() && (self.serves_unrequested || pod.requests_address())
     }
 
-    /// What these pods ask of a node that can hold `limit` addresses.
-    pub fn demand<'a>(&self, pods: impl IntoIterator<Item = &'a Arc<PodFacts>>, limit: u32) -> v1::Demand {
+    /// What these pods ask of the pool's node.
+    pub fn demand<'a>(
+        &self,
+        pods: impl IntoIterator<Item = &'a Arc<PodFacts>>,
+        pool: &v1::Pool,
+    ) -> v1::Demand {
         let mut demand = v1::Demand::default();
-        let mut share_left = unrequested::share_of(limit);
+        let mut share_left = unrequested::share_of(pool.limit());
         let mut waiting_strays = 0;
         for pod in pods {
             demand.requested = demand.requested.saturating_add(pod.request);
@@ -60,6 +66,11 @@ impl Caches {
             }
         }
         demand.unrequested += share_left.min(waiting_strays) as u32;
+        // The scheduler no longer counts these.
+        let lingers_here =
+            |uid, node: &str| !self.pods.contains(uid) && pool.nodes.iter().any(|it| it.name == node);
+        let lingering = self.lingering.lock().clone();
+        demand.unrequested += lingering.iter().filter(|(uid, node)| lingers_here(uid, node)).count() as u32;
         demand
     }
 
@@ -84,9 +95,10 @@ impl Caches {
         self.nodes.get(&*pod.node).is_some_and(is_another) && !self.instances_of(&pod.node).contains(instance)
     }
 
-    /// Whether a cached pod has this UID, and may have a use for a claim on this instance.
+    /// Whether a pod with this UID is known, and may have a use for a claim on this instance.
     pub fn explains_claim(&self, uid: &str, instance: &str) -> bool {
-        self.pods.by_uid.get(uid).is_some_and(|pod| !self.is_elsewhere(&pod, instance))
+        self.lingering.lock().contains_key(uid)
+            || self.pods.by_uid.get(uid).is_some_and(|pod| !self.is_elsewhere(&pod, instance))
     }
 
     /// Whether the pod lacks an address that it should get from Berth.
@@ -97,7 +109,7 @@ impl Caches {
     /// Whether the cached pods call for another capacity than the one that the pool shows.
     pub fn is_capacity_outdated(&self, pool: &v1::Pool) -> bool {
         let pods: Vec<_> = pool.nodes.iter().flat_map(|node| self.pods.on_node(&node.name)).collect();
-        pool.node_capacity() != Some(self.demand(&pods, pool.limit()).capacity(pool.limit()))
+        pool.node_capacity() != Some(self.demand(&pods, pool).capacity(pool.limit()))
     }
 
     /// The pool of the node's present instance.
@@ -189,6 +201,10 @@ mod tests {
     use berth_platform::node::SlimNode;
     use berth_platform::pod::SlimPod;
 
+    fn pool() -> v1::Pool {
+        v1::Pool { counts: Some(v1::Counts { capacity: 9, ..Default::default() }), ..Default::default() }
+    }
+
     fn listed_on(node: &str) -> Change<(Uid, PodFacts)> {
         let pod = json!({"metadata": {"uid": "u-1"}, "spec": {"nodeName": node}});
         let pod = PodFacts::from(serde_json::from_value::<SlimPod>(pod).unwrap());
@@ -199,19 +215,19 @@ mod tests {
     fn a_waiting_pod_without_the_request_counts_only_if_it_will_be_served() {
         let pod = serde_json::from_value::<SlimPod>(json!({"metadata": {}})).unwrap();
         let pods = [Arc::new(PodFacts::from(pod))];
-        assert_eq!(Caches::new(true).demand(&pods, 9).unrequested, 1);
-        assert_eq!(Caches::new(false).demand(&pods, 9).unrequested, 0);
+        assert_eq!(Caches::new(true).demand(&pods, &pool()).unrequested, 1);
+        assert_eq!(Caches::new(false).demand(&pods, &pool()).unrequested, 0);
     }
 
     #[test]
     fn strays_count_only_up_to_their_share() {
         let waiting = |spec| {
             let pod = serde_json::from_value::<SlimPod>(json!({"metadata": {}, "spec": spec})).unwrap();
-            vec![Arc::new(PodFacts::from(pod)); 8]
+            std::iter::repeat_n(Arc::new(PodFacts::from(pod)), 8).collect::<Vec<_>>()
         };
-        assert_eq!(Caches::new(true).demand(&waiting(json!({})), 9).unrequested, 2);
+        assert_eq!(Caches::new(true).demand(&waiting(json!({})), &pool()).unrequested, 2);
         let selecting = waiting(json!({"nodeSelector": {"team": "builds"}}));
-        assert_eq!(Caches::new(true).demand(&selecting, 9).unrequested, 8);
+        assert_eq!(Caches::new(true).demand(&selecting, &pool()).unrequested, 8);
     }
 
     #[tokio::test(start_paused = true)]

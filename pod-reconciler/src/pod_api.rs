@@ -104,6 +104,6 @@ impl PodApi {
         let patch = Patch::Merge(json!({"metadata": metadata}));
         let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
         self.patches.calls.inc();
-        kubernetes::call(pods.patch_metadata(&pod.name, &PatchParams::default(), &patch)).await.map(drop)
+        kubernetes::write(&pods, |it| it.patch_metadata(&pod.name, &PatchParams::default(), &patch)).await
     }
 }

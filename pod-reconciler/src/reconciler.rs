@@ -1,6 +1,7 @@
 //! Turns changes of pods, nodes and pools into work, and hands each item to the part that does it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_platform::client::Allocator;
 use berth_platform::installation::Installation;
@@ -13,6 +14,7 @@ use berth_platform::queue::{Next, Queue};
 use berth_platform::reports;
 use berth_platform::tls::Certificate;
 use berth_proto::v1::Pool;
+use jiff::Timestamp;
 use kube::Api;
 use kube::runtime::watcher;
 
@@ -27,6 +29,9 @@ use crate::sync::Syncer;
 use crate::waits::Waits;
 use crate::webhook::Binder;
 use crate::work::Work;
+
+/// No quota counts a pod that is gone, so its owner cannot hold an address for longer.
+const LONGEST_GRACE: Duration = Duration::from_secs(3600);
 
 pub struct Reconciler {
     pub process: Process,
@@ -112,7 +117,7 @@ impl Reconciler {
         }
     }
 
-    async fn list_and_watch_pods(&self) {
+    async fn list_and_watch_pods(self: &Arc<Self>) {
         let api = Api::<SlimPod>::all(self.process.client.clone());
         let lister = PodLister::new(self.process.client.clone());
         let config = watcher::Config::default().fields(UNFINISHED);
@@ -174,7 +179,7 @@ impl Reconciler {
         }
     }
 
-    fn pod_changed(&self, (uid, old, new): Update<Uid, PodFacts>) {
+    fn pod_changed(self: &Arc<Self>, (uid, old, new): Update<Uid, PodFacts>) {
         let is_unserved = new.as_ref().is_some_and(|pod| self.caches.is_unserved(pod));
         if is_unserved || self.assigner.is_serving(&uid) {
             self.queue.push(Work::Assign(uid.clone()));
@@ -193,6 +198,9 @@ impl Reconciler {
         if !old.is_bound() {
             return self.forget_if_bystander(new);
         }
+        if new.as_ref().is_some_and(|pod| pod.is_force_deleted()) {
+            self.wait_out_grace(&old);
+        }
         // After a restore of etcd a pod can be bound again, and so leave its node without ending.
         let has_left_node = new.is_none_or(|pod| pod.node != old.node);
         if has_left_node && !self.caches.instances_of(&old.node).is_empty() {
@@ -204,6 +212,23 @@ impl Reconciler {
         }
     }
 
+    /// A force delete does not shorten a grace period that the kubelet has begun, so the sandbox outlives its Pod.
+    /// Every replica keeps the time, since any may lead by then.
+    fn wait_out_grace(self: &Arc<Self>, pod: &PodFacts) {
+        let Some(ends) = pod.grace_ends.filter(|_| pod.is_stopping) else { return };
+        let Ok(left) = Duration::try_from(ends.duration_since(Timestamp::now())) else { return };
+        let (reconciler, uid, node) = (self.clone(), pod.uid.clone(), pod.node.clone());
+        self.caches.lingering.lock().insert(uid.clone(), node.clone());
+        tokio::spawn(async move {
+            tokio::time::sleep(left.min(LONGEST_GRACE)).await;
+            reconciler.caches.lingering.lock().remove(&uid);
+            if let Some(pool) = reconciler.caches.pool_of(&node) {
+                reconciler.sync_outdated_capacity(&pool);
+            }
+            reconciler.queue.push(Work::Free { uid, node });
+        });
+    }
+
     /// Every pod is cached until it is bound, since its Binding may need an address.
     fn forget_if_bystander(&self, pod: Option<Arc<PodFacts>>) {
         if let Some(pod) = pod.filter(|pod| self.bystanders.leave_out(pod, &self.caches)) {
@@ -211,11 +236,14 @@ impl Reconciler {
         }
     }
 
-    /// A new annotation that this replica did not write may have no claim, so its pool must hear of it.
+    /// A new address that this replica did not give may have no claim, so its pool must hear of it.
     fn sync_unexpected_address(&self, old: Option<&PodFacts>, pod: &PodFacts) {
-        let Some(address) = &pod.address else { return };
-        let is_unchanged = old.is_some_and(|old| old.address == pod.address);
-        if is_unchanged || self.assigner.has_offered(&pod.uid, address) {
+        let is_unexpected = |address| !self.assigner.has_offered(&pod.uid, address);
+        let is_annotated_anew = pod.address.as_deref().is_some_and(is_unexpected)
+            && old.is_none_or(|old| old.address != pod.address);
+        let is_reported_anew = pod.reported_address.is_some()
+            && old.is_none_or(|old| old.reported_address != pod.reported_address);
+        if !is_annotated_anew && !is_reported_anew {
             return;
         }
         for instance in self.caches.instances_of(&pod.node) {

@@ -4,6 +4,7 @@
 //! that echoes the token must rest on a consistent read, which began after the token was seen.
 
 use std::collections::{HashMap, HashSet};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -147,13 +148,29 @@ impl Syncer {
         } else {
             vec![LIVE.to_owned()]
         };
-        let lists: Vec<_> =
-            selectors.into_iter().map(|selector| list(&self.lister, selector, &nodes)).collect();
+        let lists: Vec<_> = selectors.into_iter().map(|selector| self.list(selector, &nodes)).collect();
         let found: Vec<_> = stream::iter(lists).buffer_unordered(FEW_NODES).try_concat().await?;
         let mut pods = PodsByNode::new();
         for pod in found {
             pods.entry(pod.node.to_string()).or_default().push(Arc::new(pod));
         }
+        Ok(pods)
+    }
+
+    /// The pods that match `selector` and are on one of `nodes`.
+    async fn list(&self, selector: String, nodes: &HashSet<String>) -> kube::Result<Vec<PodFacts>> {
+        let mut pods = Vec::new();
+        let mut keep = |pod: PodFacts| {
+            if nodes.contains(&*pod.node) {
+                pods.push(pod);
+            }
+        };
+        let params = ListParams::default().fields(&selector);
+        let listing = kubernetes::visit_list(&self.lister, params, &mut keep).await?;
+        // A pod that cannot be read still lives, as it was last seen.
+        let last_seen =
+            listing.unreadable.iter().filter_map(|pod| self.caches.pods.by_uid.get(pod.uid.as_str()));
+        last_seen.for_each(|pod| keep(PodFacts::clone(&pod)));
         Ok(pods)
     }
 
@@ -168,16 +185,16 @@ impl Syncer {
             let is_taken_over = instance.is_some_and(|instance| instance != pool.instance_id);
             for pod in on_node {
                 // An annotation that is no address is left out, or the allocator would refuse the whole sync.
-                let address = match pod.parsed_address() {
-                    Some(address) if !is_taken_over => address.to_string(),
-                    _ => String::new(),
+                let text = |address: Option<Ipv4Addr>| {
+                    address.filter(|_| !is_taken_over).map(|it| it.to_string()).unwrap_or_default()
                 };
-                live.push(LivePod { pod: Some(pod.identity()), address });
+                let (address, reported_address) = (text(pod.parsed_address()), text(pod.reported_address));
+                live.push(LivePod { pod: Some(pod.identity()), address, reported_address });
             }
         }
         // The allocator would refuse so many. It is the pods with an address that it must hear of.
         if live.len() > MAX_SYNCED_PODS {
-            live.retain(|pod| !pod.address.is_empty());
+            live.retain(has_address);
         }
         live
     }
@@ -190,7 +207,7 @@ impl Syncer {
             instance_id: pool.instance_id.clone(),
             pods: live.clone(),
             sync_token: pool.sync_token.clone(),
-            demand: Some(self.caches.demand(on_nodes, pool.limit())),
+            demand: Some(self.caches.demand(on_nodes, pool)),
         };
         let report = match rpc!(self.allocator, sync_pods, "SyncPods", request).await {
             Ok(report) => report,
@@ -199,7 +216,7 @@ impl Syncer {
         };
         // A listed pod may have ended and been freed since it was read. This sync then made its claim again,
         // so it is checked just like a claim that no listed pod explains.
-        let claimed = live.into_iter().filter(|live| !live.address.is_empty()).filter_map(|live| live.pod);
+        let claimed = live.into_iter().filter(has_address).filter_map(|live| live.pod);
         let unexplained = report.unexplained.into_iter().filter_map(|claim| claim.pod);
         for pod in claimed.chain(unexplained) {
             if !self.caches.explains_claim(&pod.uid, &pool.instance_id) {
@@ -231,6 +248,10 @@ impl Syncer {
     }
 }
 
+fn has_address(pod: &LivePod) -> bool {
+    !pod.address.is_empty() || !pod.reported_address.is_empty()
+}
+
 fn has_no_pool_to_sync(status: &tonic::Status) -> bool {
     Refusal::of(status)
         .is_some_and(|refusal| matches!(refusal.reason, Reason::NodeNotManaged | Reason::StandingBy))
@@ -246,18 +267,6 @@ async fn stops_growing(count: impl Fn() -> usize) {
         }
     };
     _ = timeout(LONGEST_WAVE, lull).await;
-}
-
-/// The pods that match `selector` and are on one of `nodes`.
-async fn list(lister: &PodLister, selector: String, nodes: &HashSet<String>) -> kube::Result<Vec<PodFacts>> {
-    let mut pods = Vec::new();
-    let keep = |pod: PodFacts| {
-        if nodes.contains(&*pod.node) {
-            pods.push(pod);
-        }
-    };
-    kubernetes::visit_list(lister, ListParams::default().fields(&selector), keep).await?;
-    Ok(pods)
 }
 
 #[cfg(test)]

@@ -169,10 +169,12 @@ impl Commit {
     fn holds(&self, wanted: &Record, own_epoch: &str) -> bool {
         let Some(stored) = self.stored.as_deref() else { return false };
         // The writer is left out, or every take-over would rewrite every ledger.
-        let Record { interface, nodes, draining, settings, epoch, holdings, starved, writer: _ } = wanted;
+        let Record { interface, nodes, draining, settings, epoch, holdings, is_complete, starved, writer: _ } =
+            wanted;
         // Nobody trusts a past epoch, so it need not be erased.
         let stored_epoch = stored.epoch.as_deref().filter(|epoch| *epoch == own_epoch);
         *holdings == stored.holdings
+            && *is_complete == stored.is_complete
             && *interface == stored.interface
             && *nodes == stored.nodes
             && *draining == stored.draining

@@ -38,6 +38,20 @@ impl Mutation {
     }
 }
 
+/// What a Describe shows of an ENI.
+#[derive(Clone, Debug, Default)]
+pub struct Shown {
+    pub slots: Vec<Slot>,
+    /// Those of them that have an Elastic IP, which an Unassign would drop.
+    pub elastic: Vec<Slot>,
+}
+
+impl From<&[Slot]> for Shown {
+    fn from(slots: &[Slot]) -> Self {
+        Self { slots: slots.to_vec(), elastic: Vec::new() }
+    }
+}
+
 /// Why an EC2 call did not succeed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {

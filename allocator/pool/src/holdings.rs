@@ -16,10 +16,19 @@ pub struct Claim {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Holdings {
     pub held: Vec<Slot>,
+    pub elastic: Vec<Slot>,
+    pub foreign: Vec<Slot>,
     pub missing: Vec<Slot>,
     pub releasing: Vec<Slot>,
     pub released: Vec<Slot>,
     pub claims: Vec<Claim>,
     pub cooling: Vec<Ipv4Addr>,
     pub quarantined: Vec<Ipv4Addr>,
+}
+
+impl Holdings {
+    /// The slots that are neither served nor released.
+    pub fn left_alone(&self) -> impl Iterator<Item = Slot> {
+        self.elastic.iter().chain(&self.foreign).copied()
+    }
 }

@@ -28,12 +28,6 @@ impl Interface {
         if self.supports_prefixes { asked } else { Mode::Secondary }
     }
 
-    /// How many pods it can serve. A slot that holds a pod's single address cannot hold a prefix.
-    pub(crate) fn capacity(&self, asked: Mode, singles_in_use: usize) -> usize {
-        let singles = singles_in_use.min(self.slots);
-        singles + (self.slots - singles) * self.mode(asked).addresses_per_slot()
-    }
-
     /// The slots in one of EC2's listings, which name the primary address among the others.
     pub(crate) fn slots_in<'a>(&self, listing: &'a [Slot]) -> impl Iterator<Item = Slot> + use<'a> {
         let primary = Slot::single(self.primary_address);

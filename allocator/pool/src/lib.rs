@@ -35,7 +35,7 @@ mod witness;
 pub use budget::Budget;
 pub use cause::Cause;
 pub use commit::{LedgerCall, LedgerReply, Stored, Version};
-pub use ec2::{Action, Failure, Mutation, Priority, Want};
+pub use ec2::{Action, Failure, Mutation, Priority, Shown, Want};
 pub use holdings::{Claim, Holdings};
 pub use ids::{EniId, InstanceId, MalformedId, NodeRef, PodRef, PodUid, SubnetId, VpcId};
 pub use interface::Interface;

@@ -26,6 +26,8 @@ pub struct Record {
     /// The epoch in which the holdings were last checked against both pods and EC2.
     pub epoch: Option<Arc<str>>,
     pub holdings: Holdings,
+    /// The holdings list every slot of Berth's, and no Assign is sent while the ledger says so.
+    pub is_complete: bool,
     pub starved: Option<Cause>,
 }
 
@@ -42,12 +44,13 @@ pub enum Contradiction {
 
 impl Record {
     pub fn check(&self) -> Result<(), Contradiction> {
-        let Holdings { held, missing, releasing, released, claims, cooling, quarantined } = &self.holdings;
+        let Holdings { held, elastic, foreign, missing, releasing, released, claims, cooling, quarantined } =
+            &self.holdings;
         if self.nodes.is_empty() {
             return Err(Contradiction::NoNode);
         }
         let mut slots = BTreeSet::new();
-        for &slot in [held, missing, releasing, released].into_iter().flatten() {
+        for &slot in [held, elastic, foreign, missing, releasing, released].into_iter().flatten() {
             if !self.interface.can_hold(slot) {
                 return Err(Contradiction::Foreign(slot));
             }

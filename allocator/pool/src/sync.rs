@@ -5,7 +5,9 @@ use std::net::Ipv4Addr;
 
 use crate::holdings::Claim;
 use crate::ids::PodRef;
+use crate::interface::Interface;
 use crate::inventory::Inventory;
+use crate::slot::Slot;
 
 /// Echoed by a sync to prove that its pods were read after the pool asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +18,8 @@ pub struct LivePod {
     pub pod: PodRef,
     /// From the pod's annotation.
     pub address: Option<Ipv4Addr>,
+    /// From its status. A sandbox can outlive its annotation, so the kubelet is a witness too.
+    pub reported: Option<Ipv4Addr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,22 +42,32 @@ pub struct SyncReport {
     pub drift: Vec<Drift>,
 }
 
-/// The claims that the pods' annotations amount to.
-pub(crate) fn annotations(pods: &[LivePod]) -> impl Iterator<Item = Claim> {
-    pods.iter().filter_map(|live| Some(Claim { address: live.address?, pod: live.pod.clone() }))
+/// The claims that the pods' addresses amount to. Another network plugin may have given one that is reported.
+pub(crate) fn claims(pods: &[LivePod], interface: &Interface) -> Vec<Claim> {
+    let mut claims = Vec::new();
+    for LivePod { pod, address, reported } in pods {
+        let reported = reported.filter(|it| Some(*it) != *address && interface.can_hold(Slot::single(*it)));
+        claims.extend(address.iter().chain(&reported).map(|&address| Claim { address, pod: pod.clone() }));
+    }
+    claims
 }
 
 impl SyncReport {
     /// `is_lost` says whether an address is known not to be on the interface.
-    pub(crate) fn new(pods: &[LivePod], inventory: &Inventory, is_lost: impl Fn(Ipv4Addr) -> bool) -> Self {
+    pub(crate) fn new(
+        pods: &[LivePod],
+        claims: Vec<Claim>,
+        inventory: &Inventory,
+        is_lost: impl Fn(Ipv4Addr) -> bool,
+    ) -> Self {
         let live: HashSet<_> = pods.iter().map(|live| &live.pod.uid).collect();
         let unexplained = inventory.uses.claims().filter(|claim| !live.contains(&claim.pod.uid)).collect();
         let mut holders = HashMap::<Ipv4Addr, usize>::new();
-        for address in pods.iter().filter_map(|live| live.address) {
-            *holders.entry(address).or_default() += 1;
+        for claim in &claims {
+            *holders.entry(claim.address).or_default() += 1;
         }
         let mut drift = Vec::new();
-        for claim in annotations(pods) {
+        for claim in claims {
             if is_lost(claim.address) {
                 drift.push(Drift { claim, kind: DriftKind::NotOnInterface });
             } else if holders[&claim.address] > 1 {

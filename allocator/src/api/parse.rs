@@ -80,14 +80,18 @@ pub fn live_pods(pods: Vec<v1::LivePod>) -> Result<Vec<LivePod>, Status> {
 
 fn live_pod(index: usize, live: v1::LivePod) -> Result<LivePod, Status> {
     let pod = pod(&format!("pods[{index}].pod"), live.pod)?;
-    let text = live.address.trim();
-    if text.is_empty() {
-        return Ok(LivePod { pod, address: None });
+    Ok(LivePod {
+        pod,
+        address: optional_address(&format!("pods[{index}].address"), &live.address)?,
+        reported: optional_address(&format!("pods[{index}].reported_address"), &live.reported_address)?,
+    })
+}
+
+pub fn optional_address(field: &str, text: &str) -> Result<Option<Ipv4Addr>, Status> {
+    match text.trim() {
+        "" => Ok(None),
+        text => address(text).map(Some).ok_or_else(|| invalid_argument(field, "expected an IPv4 address")),
     }
-    let Some(address) = address(text) else {
-        return Err(invalid_argument(&format!("pods[{index}].address"), "expected an IPv4 address"));
-    };
-    Ok(LivePod { pod, address: Some(address) })
 }
 
 /// An address, with or without a prefix length.

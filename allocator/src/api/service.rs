@@ -105,7 +105,11 @@ impl allocator_server::Allocator for Service {
         let request = request.into_inner();
         let instance = parse::instance(&request.instance_id)?;
         let pod = parse::pod("pod", request.pod)?;
+        let reported = parse::optional_address("reported_address", &request.reported_address)?;
         let leader = self.leader(give_up).await?;
+        if let Some((pool, address)) = leader.pool(&instance).zip(reported) {
+            pool.claim_reported(&pod, address)?;
+        }
         let address = leader.assign(&instance, pod, request.unrequested, time_left(give_up)).await?;
         Ok(Response::new(AssignAddressResponse { address: address.to_string() }))
     }

@@ -73,6 +73,6 @@ async fn node_on(instance: &str, kubeconfig: Option<&Path>) -> anyhow::Result<Op
             found = Some(node.name);
         }
     };
-    kubernetes::for_each(&nodes, Default::default(), look).await?;
+    kubernetes::visit_list(&nodes, Default::default(), look).await?;
     Ok(found)
 }

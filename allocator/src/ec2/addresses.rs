@@ -8,7 +8,7 @@ use aws_sdk_ec2::operation::assign_private_ip_addresses::AssignPrivateIpAddresse
 use aws_sdk_ec2::operation::assign_private_ip_addresses::builders::AssignPrivateIpAddressesFluentBuilder;
 use aws_sdk_ec2::operation::unassign_private_ip_addresses::builders::UnassignPrivateIpAddressesFluentBuilder;
 use aws_sdk_ec2::types::NetworkInterface;
-use berth_pool::{EniId, Failure, InstanceId, Mode, Moment, Mutation, Priority, Slot, VpcId};
+use berth_pool::{EniId, Failure, InstanceId, Mode, Moment, Mutation, Priority, Shown, Slot, VpcId};
 use futures::FutureExt;
 use tracing::Span;
 
@@ -18,7 +18,7 @@ use crate::clock;
 /// What one Describe showed of an ENI, and when it was sent.
 pub struct Observation {
     pub asked: Moment,
-    pub slots: Result<Vec<Slot>, Failure>,
+    pub slots: Result<Shown, Failure>,
 }
 
 /// What one Describe showed of the ENIs of a batch of instances, and when it was sent.
@@ -37,7 +37,9 @@ impl Listing {
     pub fn observation(self, vpc: &VpcId, instance: &InstanceId, eni: &EniId) -> Observation {
         let slots = self.interfaces.and_then(|interfaces| {
             let found = interfaces.iter().find(|interface| is_wanted(interface, vpc, instance, eni));
-            found.map(slots_of).ok_or(Failure::NotFound)
+            found
+                .map(|it| Shown { slots: slots_of(it), elastic: with_elastic_ip(it) })
+                .ok_or(Failure::NotFound)
         });
         Observation { asked: self.asked, slots }
     }
@@ -55,6 +57,11 @@ pub fn slots_of(interface: &NetworkInterface) -> Vec<Slot> {
     let singles = interface.private_ip_addresses().iter().map(|single| single.private_ip_address());
     let prefixes = interface.ipv4_prefixes().iter().map(|prefix| prefix.ipv4_prefix());
     parse_slots(singles.chain(prefixes))
+}
+
+fn with_elastic_ip(interface: &NetworkInterface) -> Vec<Slot> {
+    let associated = interface.private_ip_addresses().iter().filter(|single| single.association().is_some());
+    parse_slots(associated.map(|single| single.private_ip_address()))
 }
 
 fn parse_slots<'a>(listed: impl Iterator<Item = Option<&'a str>>) -> Vec<Slot> {
@@ -146,7 +153,10 @@ mod tests {
             .build();
         let listing = Listing { asked: Moment::START, interfaces: Ok(Arc::from(vec![interface])) };
         let ours = "vpc-ours".parse().unwrap();
-        listing.observation(&ours, &"i-1".parse().unwrap(), &"eni-1".parse().unwrap()).slots
+        listing
+            .observation(&ours, &"i-1".parse().unwrap(), &"eni-1".parse().unwrap())
+            .slots
+            .map(|shown| shown.slots)
     }
 
     #[test]

@@ -60,7 +60,14 @@ pub(super) async fn run(context: Arc<Context>, handle: &PoolHandle) -> Exit {
             driver.prepare_for_token(handle, &subnet);
         }
         if let Outcome::Ledger(reply) = &outcome {
-            trail.follow(reply);
+            let ledgers = &driver.context.ledgers;
+            for slot in trail.follow(reply) {
+                ledgers.reports.left_alone(
+                    instance.as_str(),
+                    ledgers.mirror.get(instance.as_str()).as_deref(),
+                    slot,
+                );
+            }
         }
         let deadline = {
             let mut state = handle.state.lock();

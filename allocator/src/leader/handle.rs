@@ -1,11 +1,12 @@
 //! A pool's machine, as the API's handlers share it with its driver.
 
 use std::collections::HashMap;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use berth_pool::{
-    Advice, Answer, CallerId, Headroom, Interface, Ledger, LivePod, NodeRef, PodRef, PodUid, Pool,
+    Advice, Answer, CallerId, DriftKind, Headroom, Interface, Ledger, LivePod, NodeRef, PodRef, PodUid, Pool,
     PoolMachine, Rejection, Settings, Supply, SyncReport, SyncToken, TooManyWaiters,
 };
 use berth_proto::Refusal;
@@ -169,6 +170,16 @@ impl PoolHandle {
             state.demand = Some(ReportedDemand { demand, limit: state.machine.pool().capacity() });
         }
         self.input(|machine| machine.sync(token, pods, clock::now()))
+    }
+
+    /// Claims the address that the pod runs with. While another pod holds that too, the pod must get no other.
+    pub fn claim_reported(&self, pod: &PodRef, address: Ipv4Addr) -> Result<(), Refusal> {
+        let live = LivePod { pod: pod.clone(), address: None, reported: Some(address) };
+        let others = self.sync(None, &[live], None).unexplained;
+        if others.iter().any(|claim| claim.address == address) {
+            return Err(diagnosis::drift(DriftKind::Doubled, address));
+        }
+        Ok(())
     }
 
     pub async fn assign(

@@ -4,6 +4,7 @@ use std::sync::Once;
 
 use berth_platform::events::Events;
 use berth_platform::process::Process;
+use berth_pool::Slot;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 use prometheus_client::metrics::counter::Counter;
@@ -59,6 +60,15 @@ impl Reports {
                     addresses. The others rest for a cool-down, and are checked against the pods and EC2. Leave \
                     NodeAddressPools out of backups.";
         self.events.warning(reference(name, ledger), "LedgerChanged", note);
+    }
+
+    pub fn left_alone(&self, name: &str, ledger: Option<&Watched>, slot: Slot) {
+        let note = format!(
+            "Berth leaves {slot} alone: someone else put it on the node's interface, or it has an Elastic IP. It \
+             takes a slot from the node's pods."
+        );
+        tracing::info!(instance = name, "{note}");
+        self.events.each(reference(name, ledger), "ForeignAddress", &note);
     }
 
     pub fn unproven(&self, name: &str, ledger: &Watched) {

@@ -52,6 +52,15 @@ pub struct Spec {
     /// Addresses and /28 prefixes on the interface.
     #[serde(default)]
     pub held: Vec<String>,
+    /// Berth's own addresses that have an Elastic IP. They are neither served nor given back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub elastic: Vec<String>,
+    /// Addresses and prefixes that someone else put on the interface. Berth leaves them alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub foreign: Vec<String>,
+    /// This lists every address of Berth's on the interface, so any other is foreign. Absent while an Assign may have added more.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub complete: bool,
     /// Addresses and prefixes that pods use, but that EC2 no longer lists.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing: Vec<String>,

@@ -179,7 +179,7 @@ impl Ledgers {
     async fn delete(&self, name: &str, version: Version) -> kube::Result<LedgerOutcome> {
         let unchanged = Preconditions { resource_version: Some(version.0), uid: None };
         let params = DeleteParams::default().preconditions(unchanged);
-        kubernetes::call(self.reads.delete_opt(name, &params)).await?;
+        kubernetes::delete(&self.reads, name, &params).await?;
         Ok(LedgerOutcome::Absent)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_platform::{slim, slim_resource};
+use berth_platform::{decode, slim, slim_resource};
 use berth_pool::{Edition, Ledger, Record, Stored, Version};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -13,14 +13,14 @@ use super::codec;
 use super::schema::{self, NodeAddressPool};
 use super::sealer::Sealer;
 
-/// Accepts any content. One object that fails to deserialize would stop the watch of all of them.
+/// Accepts any content, so that a ledger which is unreadable can be reported and replaced.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Unchecked {
     #[serde(deserialize_with = "slim::metadata")]
     metadata: ObjectMeta,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "decode::or_default")]
     pub spec: Value,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "decode::or_default")]
     status: Value,
 }
 
@@ -110,6 +110,13 @@ mod tests {
         let mut written = codec::encode(&ledger.stored.record, None);
         sealer().stamp(&mut written, ledger.seal.as_ref());
         json!([written.spec, written.status])
+    }
+
+    #[test]
+    fn a_stored_ledger_with_others_addresses_opens_whole() {
+        let stored: Value =
+            serde_json::from_str(include_str!("../../tests/samples/v1alpha1-foreign.json")).unwrap();
+        assert_eq!(written_again(&stored), json!([stored["spec"], stored["status"]]));
     }
 
     #[test]

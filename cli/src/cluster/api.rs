@@ -2,21 +2,19 @@
 
 use std::error::Error;
 use std::marker::PhantomData;
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use berth_platform::decode::{self, Unreadable};
 use berth_platform::kubernetes::{self, Lister, Page};
-use berth_platform::pod::{PodFacts, PodLister};
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{GetParams, ListParams, ObjectList, Request};
+use berth_platform::pod::{PodFacts, PodLister, UNFINISHED};
+use kube::api::{GetParams, ListParams, Request};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
+use kube::{Client, Config};
 use serde::de::DeserializeOwned;
 
 use crate::flags::Flags;
-
-const NOT_FINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+use crate::output;
 
 pub struct Cluster {
     /// Of the pod that a command names.
@@ -60,28 +58,20 @@ impl Cluster {
 
     /// Every pod that has not finished, bound or not.
     pub async fn pods(&self) -> anyhow::Result<Vec<PodFacts>> {
-        let lister = PodLister::new(self.client.clone());
-        self.cached(&lister, NOT_FINISHED).await
-    }
-
-    /// The pods that have not finished, and whose status shows this address.
-    pub async fn pods_with_ip(&self, address: Ipv4Addr) -> anyhow::Result<Vec<Pod>> {
-        let lister = Api::<Pod>::all(self.client.clone());
-        self.cached(&lister, &format!("status.podIP={address},{NOT_FINISHED}")).await
-    }
-
-    /// One list, from the API server's cache. A paged list may have to be read from etcd.
-    async fn cached<L: Lister>(&self, lister: &L, fields: &str) -> anyhow::Result<Vec<L::Item>> {
-        let page = lister.page(&ListParams::default().fields(fields).match_any()).await;
-        Ok(page.map_err(|error| self.explain(&error))?.items)
+        // One list, from the API server's cache. A paged list may have to be read from etcd.
+        let params = ListParams::default().fields(UNFINISHED).match_any();
+        let page =
+            PodLister::new(self.client.clone()).page(&params).await.map_err(|error| self.explain(&error))?;
+        warn_of(&page.unreadable);
+        Ok(page.items)
     }
 
     pub async fn find<T: DeserializeOwned>(&self, path: &str, name: &str) -> anyhow::Result<Option<T>> {
         let request =
             Request::new(path).get(name, &GetParams::default()).context("cannot name the object")?;
-        match self.client.request(request).await {
-            Ok(object) => Ok(Some(object)),
-            Err(error) if kubernetes::status(&error) == Some(404) => Ok(None),
+        match kubernetes::text(&self.client, request).await {
+            Ok(json) => decode::object(&json).map(Some).with_context(|| format!("cannot read {path}/{name}")),
+            Err(error) if is_absent(&error, path, name) => Ok(None),
             Err(error) => Err(self.explain(&error)),
         }
     }
@@ -106,17 +96,32 @@ impl Cluster {
     }
 }
 
+/// A wrong URL answers 404 too, but names no object. So does a missing CRD.
+fn is_absent(error: &kube::Error, path: &str, name: &str) -> bool {
+    let kube::Error::Api(status) = error else { return false };
+    let names_it = status.details.as_ref().is_some_and(|details| details.name == name);
+    status.code == 404 && (names_it || path.starts_with("/apis/berth.internal/"))
+}
+
 async fn gather<L: Lister>(lister: &L, fields: &str) -> kube::Result<Vec<L::Item>> {
     let mut items = Vec::new();
-    kubernetes::visit_list(lister, ListParams::default().fields(fields), |item| items.push(item)).await?;
+    let listing =
+        kubernetes::visit_list(lister, ListParams::default().fields(fields), |item| items.push(item)).await?;
+    warn_of(&listing.unreadable);
     Ok(items)
+}
+
+fn warn_of(unreadable: &[Unreadable]) {
+    for object in unreadable {
+        eprintln!("kubectl-berth: {}", output::printable(&object.to_string()));
+    }
 }
 
 async fn config(flags: &Flags) -> anyhow::Result<Config> {
     let context = flags.context.as_deref().map(|name| name.trim().to_owned());
     let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    let file = match &flags.kubeconfig {
-        Some(path) => Kubeconfig::read_from(path)?,
+    let file = match kubernetes::read_kubeconfig(flags.kubeconfig.as_deref())? {
+        Some(file) => file,
         None => Kubeconfig::read()?,
     };
     Ok(Config::from_custom_kubeconfig(file, &options).await?)
@@ -133,6 +138,6 @@ impl<T: Clone + DeserializeOwned> Lister for JsonLister<'_, T> {
 
     async fn page(&self, params: &ListParams) -> kube::Result<Page<T>> {
         let request = Request::new(self.path).list(params).map_err(kube::Error::BuildRequest)?;
-        Ok(Page::from(self.client.request::<ObjectList<T>>(request).await?))
+        Page::from_json::<T>(&kubernetes::text(self.client, request).await?)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use berth_platform::installation::OtherBerth;
+use berth_platform::installation::{self, OtherBerth, Serving};
 use berth_platform::names::{
     ALLOCATOR, CERTIFIER, CHAPERON, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER,
 };
@@ -19,6 +19,9 @@ use super::api::Cluster;
 
 const PROCESSES: [&str; 6] =
     [ALLOCATOR, NODE_RECONCILER, POD_RECONCILER, CNINODE_RECONCILER, CERTIFIER, CHAPERON];
+const INSTALLATIONS: &str = "/apis/berth.internal/v1alpha1/installations";
+/// Where to look if no allocator has led yet.
+const USUAL_NAMESPACE: &str = "berth-system";
 /// A leader renews every second.
 const WATCH_FOR: Duration = Duration::from_secs(2);
 
@@ -74,12 +77,12 @@ pub struct Installation {
 
 impl Installation {
     pub async fn read(cluster: &Cluster) -> anyhow::Result<Self> {
-        let mut leases = try_join_all(PROCESSES.map(|process| leases_of(cluster, process))).await?.concat();
-        // The first installation is the one whose allocator's Lease is oldest.
-        leases.sort_by_key(|it| (it.name_any() != ALLOCATOR, it.creation_timestamp(), it.namespace()));
-        let first = leases.first().and_then(Lease::namespace);
-        let namespace = cluster.berth_namespace.clone().or(first.clone());
-        leases.retain(|lease| lease.namespace() == namespace);
+        let serving = cluster.find::<Serving>(INSTALLATIONS, installation::NAME).await?;
+        let first = serving.map(|serving| serving.spec.namespace);
+        let namespace =
+            cluster.berth_namespace.as_ref().or(first.as_ref()).map_or(USUAL_NAMESPACE, String::as_str);
+        let leases = try_join_all(PROCESSES.map(|process| lease_of(cluster, namespace, process))).await?;
+        let leases: Vec<_> = leases.into_iter().flatten().collect();
         if leases.is_empty() {
             return Ok(Self::default());
         }
@@ -99,6 +102,7 @@ impl Installation {
         if !installation.processes.iter().any(|(process, leader)| is_needed(process) || leader.is_some()) {
             return Ok(Self::default());
         }
+        let namespace = Some(namespace.to_owned());
         let other = first.filter(|first| Some(first) != namespace.as_ref());
         Ok(Self { yields_to: other.map(|namespace| OtherBerth { namespace }), namespace, ..installation })
     }
@@ -122,8 +126,8 @@ impl Installation {
     }
 }
 
-async fn leases_of(cluster: &Cluster, process: &str) -> anyhow::Result<Vec<Lease>> {
-    cluster.list("/apis/coordination.k8s.io/v1/leases", &format!("metadata.name={process}")).await
+async fn lease_of(cluster: &Cluster, namespace: &str, process: &str) -> anyhow::Result<Option<Lease>> {
+    cluster.find(&format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"), process).await
 }
 
 /// A Lease that looks old is watched for a moment, since this machine's clock may be the one that is wrong.
@@ -133,7 +137,7 @@ async fn leader(cluster: &Cluster, lease: &Lease) -> anyhow::Result<Option<Leade
         return Ok(Some(holder));
     }
     tokio::time::sleep(WATCH_FOR).await;
-    let later = leases_of(cluster, &lease.name_any()).await?;
+    let later = lease_of(cluster, &lease.namespace().unwrap_or_default(), &lease.name_any()).await?;
     let renewed = later.iter().find(|it| it.uid() == lease.uid() && it.spec != lease.spec);
     Ok(renewed.and_then(Leader::of))
 }

@@ -4,8 +4,7 @@ use std::net::Ipv4Addr;
 
 use berth_pool::Slot;
 use kube::api::ObjectMeta;
-use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 
 use super::api::Cluster;
 
@@ -16,15 +15,10 @@ const LEDGERS: &str = "/apis/berth.internal/v1alpha1/nodeaddresspools";
 pub struct Pool {
     #[serde(deserialize_with = "berth_platform::slim::metadata")]
     metadata: ObjectMeta,
-    #[serde(deserialize_with = "empty_if_unreadable")]
+    /// The allocator reports a ledger that is unreadable, and replaces it.
+    #[serde(deserialize_with = "berth_platform::decode::or_default")]
     pub spec: Spec,
     pub status: Status,
-}
-
-/// The API server does not check a ledger's lists, and one bad edit must not hide every other pool. The
-/// allocator reports such a ledger, and replaces it.
-fn empty_if_unreadable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Spec, D::Error> {
-    Ok(serde_json::from_value(Value::deserialize(deserializer)?).unwrap_or_default())
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -34,6 +28,8 @@ pub struct Spec {
     pub draining: bool,
     pub interface: Interface,
     pub held: Vec<String>,
+    pub elastic: Vec<String>,
+    pub foreign: Vec<String>,
     pub releasing: Vec<String>,
     pub released: Vec<String>,
     pub claims: Vec<Claim>,
@@ -93,7 +89,7 @@ impl Pool {
     }
 
     pub fn holds(&self, address: Ipv4Addr) -> bool {
-        covers(&self.spec.held, address)
+        [&self.spec.held, &self.spec.elastic, &self.spec.foreign].iter().any(|slots| covers(slots, address))
     }
 
     /// The cause that starves it, if that is a want of room in its subnet.

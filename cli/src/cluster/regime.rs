@@ -58,7 +58,7 @@ impl Regime {
         let evidence = Evidence {
             is_older_controller_present: older.is_some(),
             is_reference_present: regime.is_reference_present,
-            is_shared_switch_on: regime.shared_config.enabled,
+            is_shared_switch_on: regime.shared_config.enabled_for_reference,
             berth_reads_shared_config: berth.config_map.as_deref() == Some(SHARED_CONFIG_MAP),
         };
         let policies = policies.into_iter().map(|object| Arc::new(Policy::from(object))).collect();

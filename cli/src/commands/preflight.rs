@@ -93,7 +93,7 @@ fn doubled(pods: &[PodFacts]) -> Finding {
 
 fn unreadable(pods: &[PodFacts]) -> Finding {
     let describe = |pod: &PodFacts| {
-        let annotation = pod.address.as_deref().filter(|_| pod.parsed_address().is_none())?;
+        let annotation = pod.invalid_address()?;
         let start: String = annotation.chars().take(48).collect();
         Some(format!("{}/{}: {start:?}", pod.namespace, pod.name))
     };

@@ -3,8 +3,6 @@
 use std::net::Ipv4Addr;
 
 use berth_platform::pod::PodFacts;
-use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::cluster::{Cluster, Node, Pool, covers};
@@ -32,16 +30,11 @@ const NOT_ON_ENI: &str = "not-on-eni";
 
 pub async fn ask(cluster: &Cluster, address: Ipv4Addr) -> anyhow::Result<Who> {
     let text = address.to_string();
-    let (pools, pods, nodes, running) = tokio::try_join!(
-        Pool::all(cluster),
-        cluster.pods(),
-        Node::all(cluster),
-        cluster.pods_with_ip(address),
-    )?;
+    let (pools, pods, nodes) = tokio::try_join!(Pool::all(cluster), cluster.pods(), Node::all(cluster))?;
     let mut holders: Vec<_> = pools.iter().flat_map(|pool| in_pool(pool, address)).collect();
     // No ledger lists what another controller, or the VPC CNI, has given out.
-    let annotated = pods.iter().filter(|pod| pod.parsed_address() == Some(address)).map(annotated);
-    for holder in annotated.chain(running.iter().filter_map(running_with_own_address)) {
+    let has_it = |pod: &&PodFacts| [pod.parsed_address(), pod.reported_address].contains(&Some(address));
+    for holder in pods.iter().filter(has_it).map(as_holder) {
         if holders.iter().all(|known| known.uid != holder.uid) {
             holders.push(holder);
         }
@@ -76,6 +69,8 @@ fn in_pool(pool: &Pool, address: Ipv4Addr) -> Vec<Holder> {
     }
     let states = [
         (PRIMARY, spec.interface.primary_address == text),
+        ("foreign", covers(&spec.foreign)),
+        ("elastic-ip", covers(&spec.elastic)),
         ("released", covers(&spec.released)),
         ("releasing", covers(&spec.releasing)),
         ("cooling", spec.cooling.contains(&text)),
@@ -85,7 +80,7 @@ fn in_pool(pool: &Pool, address: Ipv4Addr) -> Vec<Holder> {
     Vec::from_iter(states.into_iter().find(|(_, applies)| *applies).map(|(state, _)| on_node(state)))
 }
 
-fn annotated(pod: &PodFacts) -> Holder {
+fn as_holder(pod: &PodFacts) -> Holder {
     Holder {
         state: USED,
         pod: Some(format!("{}/{}", pod.namespace, pod.name)),
@@ -93,17 +88,6 @@ fn annotated(pod: &PodFacts) -> Holder {
         node: pod.node.to_string(),
         eni: None,
     }
-}
-
-fn running_with_own_address(pod: &Pod) -> Option<Holder> {
-    let spec = pod.spec.as_ref().filter(|spec| spec.host_network != Some(true))?;
-    Some(Holder {
-        state: USED,
-        pod: Some(format!("{}/{}", pod.namespace()?, pod.name_any())),
-        uid: pod.uid(),
-        node: spec.node_name.clone()?,
-        eni: None,
-    })
 }
 
 impl Answer for Who {

@@ -158,6 +158,8 @@ admissionPolicy:
     - system:serviceaccount:kube-system:eks-vpc-resource-controller
   # Who may write it only on pods of Admiralty's virtual nodes, like system:serviceaccount:admiralty:admiralty.
   proxyPodUsers: []
+  # Let aws-node change only its two labels on Nodes, as a webhook of the VPC resource controller does.
+  limitAwsNode: true
 
 # Certificates for the allocator and the webhook. The chart makes no keys, so that renders repeat.
 tls:
@@ -183,6 +185,7 @@ tls:
 crds:
   nodeAddressPool: true
   addressPolicy: true
+  installation: true
   # EKS installs this one itself.
   cniNode: true
   # Rendered only with chaperon.enabled. Admiralty's chart installs it too.

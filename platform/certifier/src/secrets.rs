@@ -1,11 +1,11 @@
 //! Keeps the Secrets as they were ordered: the CA first, then the certificates that it signs.
 
 use anyhow::{Context, ensure};
-use berth_platform::kubernetes::{call, find};
+use berth_platform::kubernetes::{self, find};
 use berth_platform::names::CERTIFIER;
 use berth_platform::process::Process;
 use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{ObjectReference, Secret};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
@@ -17,6 +17,8 @@ use crate::{verify, webhook};
 
 /// Lists the names in a certificate. Version 0.1.0 replaces a certificate that lacks this annotation.
 const NAMES_NOTE: &str = "berth.internal/names";
+
+const TLS: &str = "kubernetes.io/tls";
 
 fn field(secret: &Secret, key: &str) -> Option<String> {
     let bytes = secret.data.as_ref()?.get(key)?;
@@ -31,14 +33,30 @@ fn pair(secret: &Secret) -> Option<Pair> {
 pub async fn fulfil(process: &Process, orders: &Orders) -> anyhow::Result<()> {
     let secrets = Api::<Secret>::namespaced(process.client.clone(), &process.namespace);
     let now = OffsetDateTime::now_utc();
-    let ca = fresh_ca(&secrets, &orders.ca_secret, now).await?;
+    let report = |secret: &str, error: &anyhow::Error| {
+        let regarding = ObjectReference {
+            api_version: Some("v1".to_owned()),
+            kind: Some("Secret".to_owned()),
+            namespace: Some(process.namespace.to_string()),
+            name: Some(secret.to_owned()),
+            ..ObjectReference::default()
+        };
+        let note = format!("The Secret {secret} cannot be filled: {}", kubernetes::explain_chain(error));
+        process.events.warning(regarding, "CertificateNotIssued", note);
+    };
+    let ca = fresh_ca(&secrets, &orders.ca_secret, now)
+        .await
+        .inspect_err(|error| report(&orders.ca_secret, error))?;
+    // One Secret that cannot be filled holds up no other.
+    let mut outcome = Ok(());
     for order in &orders.certificates {
-        fill(&secrets, order, &ca, now).await?;
+        outcome = outcome
+            .and(fill(&secrets, order, &ca, now).await.inspect_err(|error| report(&order.secret, error)));
     }
     if let Some(name) = &orders.webhook_configuration {
         webhook::trust(process, name, &ca).await?;
     }
-    Ok(())
+    outcome
 }
 
 /// The CA in the Secret `name`, after making or renewing it if that is due.
@@ -61,6 +79,8 @@ async fn fresh_ca(secrets: &Api<Secret>, name: &str, now: OffsetDateTime) -> any
 async fn fill(secrets: &Api<Secret>, order: &Order, ca: &Pair, now: OffsetDateTime) -> anyhow::Result<()> {
     if let Some(stored) = find(secrets, &order.secret).await? {
         let Err(flaw) = check(&stored, order, ca, now) else { return Ok(()) };
+        let kind = stored.type_.unwrap_or_default();
+        ensure!(kind == TLS, "it has the type {kind}, which cannot be changed to {TLS}. Delete or rename it");
         tracing::info!(secret = order.secret, "replacing the certificate: {flaw:#}");
     }
     let issued = ca.issue(&order.names, now)?;
@@ -84,7 +104,7 @@ async fn store(secrets: &Api<Secret>, order: &Order, pair: &Pair, ca: &Pair) -> 
     let secret = json!({
         "apiVersion": "v1",
         "kind": "Secret",
-        "type": "kubernetes.io/tls",
+        "type": TLS,
         "metadata": {
             "name": order.secret,
             "labels": {"app.kubernetes.io/name": "berth"},
@@ -97,7 +117,7 @@ async fn store(secrets: &Api<Secret>, order: &Order, pair: &Pair, ca: &Pair) -> 
         },
     });
     let params = PatchParams::apply(CERTIFIER).force();
-    call(secrets.patch(&order.secret, &params, &Patch::Apply(secret))).await?;
+    kubernetes::write(secrets, |it| it.patch(&order.secret, &params, &Patch::Apply(secret))).await?;
     tracing::info!(secret = order.secret, "issued a certificate");
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Tells the API server which CA signs the admission webhook's certificate.
 
-use berth_platform::kubernetes::call;
+use berth_platform::kubernetes;
 use berth_platform::process::Process;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, WebhookClientConfig};
@@ -14,7 +14,7 @@ use crate::authority::Pair;
 pub async fn trust(process: &Process, name: &str, ca: &Pair) -> anyhow::Result<()> {
     let api = Api::<MutatingWebhookConfiguration>::all(process.client.clone());
     let bundle = ByteString(ca.certificate.clone().into());
-    let configuration = call(api.get(name)).await?;
+    let configuration = kubernetes::get(&api, name).await?;
     let mut changes = Vec::new();
     for webhook in configuration.webhooks.unwrap_or_default() {
         if needs_bundle(&webhook.client_config, &bundle, &process.namespace) {
@@ -25,7 +25,7 @@ pub async fn trust(process: &Process, name: &str, ca: &Pair) -> anyhow::Result<(
         return Ok(());
     }
     let patch = Patch::Strategic(json!({"webhooks": changes}));
-    call(api.patch(name, &PatchParams::default(), &patch)).await?;
+    kubernetes::write(&api, |it| it.patch(name, &PatchParams::default(), &patch)).await?;
     Ok(())
 }
 

@@ -10,14 +10,13 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::PartialObjectMeta;
-use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::runtime::live::{Followed, Probe, list_one};
-use crate::runtime::mirror::{Change, Watchable, follow};
+use crate::runtime::mirror::{Watchable, follow_one};
 use crate::runtime::process::Process;
 
 /// Where the other controllers keep these objects.
@@ -85,17 +84,11 @@ impl<K: Watchable> Deed<K> {
         let recorder = history.clone();
         // The history is written here, for each event. A reader of `object` gets only the latest state, and
         // would miss a creation and a deletion that a resumed watch delivers together.
-        let report = move |change: Change<K>| {
-            let current = match change {
-                Change::Listed(mut objects) => objects.pop(),
-                Change::Applied(applied) => Some(applied),
-                Change::Deleted(_) => None,
-            };
+        let report = move |current: Option<K>| {
             recorder.lock().record(current.as_ref().map(version_of), Instant::now());
             sender.send_replace(Some(current));
         };
-        let by_name = watcher::Config::default().fields(&format!("metadata.name={name}"));
-        tokio::spawn(follow(api.clone(), by_name, Some, report));
+        tokio::spawn(follow_one(api.clone(), name, report));
         Self { object, api, name, version_of, history }
     }
 

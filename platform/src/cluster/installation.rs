@@ -1,25 +1,51 @@
 //! Which of several Berths in one cluster serves. Each has Leases of its own, in its own namespace, so
 //! leader election does not keep them apart.
 //!
-//! The first is the one whose allocator's Lease is oldest, renewed or not: it stays the first through its
-//! own outages, until it is uninstalled. Only the API server's timestamps are compared, so all agree.
+//! The first to lead names its namespace in a cluster-scoped object, which no user of a namespace can write. It
+//! stays the first through its own outages, for as long as its allocator has a Lease, renewed or not.
 
 use std::fmt;
 use std::future::pending;
+use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{DeleteParams, PostParams};
 use kube::core::PartialObjectMeta;
-use kube::runtime::watcher;
-use kube::{Api, ResourceExt};
+use kube::{Api, CustomResource};
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::sync::watch;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
 
 use crate::cluster::announcement;
 use crate::cluster::names::ALLOCATOR;
-use crate::runtime::live::{self, Live};
-use crate::runtime::mirror::{self, Change, Mirror};
+use crate::runtime::kubernetes;
+use crate::runtime::lease::Term;
+use crate::runtime::live::{self, Followed, Live};
+use crate::runtime::mirror::watch_one;
 use crate::runtime::process::Process;
+
+/// The name of the one object of its kind.
+pub const NAME: &str = "berth";
+
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+/// Long enough for an allocator to make a deleted Lease again, or for a starting API server to load its roles.
+const GONE_AFTER: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug, CustomResource, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "berth.internal",
+    version = "v1alpha1",
+    kind = "Installation",
+    root = "Serving",
+    doc = "Names the installation of Berth that serves this cluster. The allocator writes it.",
+    printcolumn = r#"{"name":"Namespace","type":"string","jsonPath":".spec.namespace"}"#
+)]
+pub struct Spec {
+    /// Where that Berth is installed.
+    #[schemars(regex(pattern = r"^[a-z0-9][-a-z0-9]{0,62}$"))]
+    pub namespace: String,
+}
 
 /// The installation that this one stands by for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,37 +58,62 @@ impl fmt::Display for OtherBerth {
         let namespace = &self.namespace;
         write!(
             f,
-            "Berth stands by: the Berth in namespace {namespace} was installed first. Uninstall one of the \
-             two. If that one is gone already, delete the Lease {namespace}/{ALLOCATOR}."
+            "Berth stands by: the Berth in namespace {namespace} was installed first. Uninstall one of the two."
         )
     }
 }
 
 #[derive(Clone)]
 pub struct Installation {
+    serving: Followed<Serving>,
     first: Live<Option<OtherBerth>>,
 }
 
 impl Installation {
-    /// Returns once the Leases have been listed. Call it once in a process: it also says in the log, an
-    /// event and a metric when this installation is not the first.
+    /// Returns once it is known who serves. Call it once in a process: it also says in the log, an event and a
+    /// metric when this installation is not the first.
     pub async fn follow(process: &Process) -> Self {
-        let (sender, source) = watch::channel(None);
-        let ranking = Ranking::new(&process.namespace);
-        let report = move |change: Change<(String, Seniority)>| {
-            let first = ranking.first_after(change);
-            live::set(&sender, Some(first));
+        let serving = watch_one(Api::<Serving>::all(process.client.clone()), NAME);
+        let own = process.namespace.clone();
+        let other = move |serving: Option<&Serving>| {
+            let namespace = serving?.spec.namespace.clone();
+            (*namespace != *own).then_some(OtherBerth { namespace })
         };
-        let leases = Api::<PartialObjectMeta<Lease>>::all(process.client.clone());
-        let by_name = watcher::Config::default().fields(&format!("metadata.name={ALLOCATOR}"));
-        tokio::spawn(mirror::follow(leases, by_name, Seniority::by_namespace, report));
-        let first = live::derive(source, |other: Option<&OtherBerth>| other.cloned()).await;
+        let first = live::derive(serving.clone(), other).await;
 
         let gauge: Gauge =
             process.metrics.add("berth_second_installation", "Whether another Berth was installed first");
         let explain = |other: &Option<OtherBerth>| other.as_ref().map(OtherBerth::to_string);
         announcement::start(process, gauge, first.clone(), explain);
-        Self { first }
+        Self { serving, first }
+    }
+
+    /// Makes this installation the first whenever there is none, or the first is gone. The allocator runs it.
+    pub async fn keep_claim(&self, process: &Process, term: &Term) {
+        let mut last_seen = Instant::now();
+        while term.until_live().await {
+            let serving = self.serving.borrow().clone().flatten();
+            if let Some(serving) = &serving
+                && may_exist(process, &serving.spec.namespace).await
+            {
+                last_seen = Instant::now();
+            } else if (serving.is_none() || last_seen.elapsed() >= GONE_AFTER)
+                && let Err(error) = claim(process, serving).await
+            {
+                tracing::warn!(error = kubernetes::explain(&error), "cannot write the Installation");
+                sleep(GONE_AFTER).await;
+            }
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    /// Lets the next installation take over at once. Only the first's uninstall may call this.
+    pub async fn give_up(&self, process: &Process) -> anyhow::Result<()> {
+        let api = Api::<Serving>::all(process.client.clone());
+        if self.serving.borrow().as_ref().is_some_and(Option::is_some) && self.yields_to().is_none() {
+            kubernetes::delete(&api, NAME, &DeleteParams::default()).await?;
+        }
+        Ok(())
     }
 
     /// The first installation, or `None` while that is this one.
@@ -73,7 +124,7 @@ impl Installation {
     /// What [`Self::first`] holds now.
     ///
     /// An uninstall step asks just before it removes something that installations share. The first's own
-    /// uninstall deletes its allocator's Lease, and from then on what is left belongs to the next in line.
+    /// uninstall lets the next in line take over, and from then on what is left is that one's.
     pub fn yields_to(&self) -> Option<OtherBerth> {
         self.first.borrow().clone()
     }
@@ -99,102 +150,60 @@ impl Installation {
     }
 }
 
-/// The least is the first. Timestamps are whole seconds, so the namespace breaks ties.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Seniority {
-    created: Time,
-    namespace: String,
-}
-
-impl Seniority {
-    fn by_namespace(lease: PartialObjectMeta<Lease>) -> Option<(String, Self)> {
-        let namespace = lease.namespace()?;
-        let created = lease.creation_timestamp()?;
-        Some((namespace.clone(), Self { created, namespace }))
+/// Each installation lets others read its allocator's Lease. So a denial means that it is gone too.
+async fn may_exist(process: &Process, namespace: &str) -> bool {
+    if *namespace == *process.namespace {
+        return true;
+    }
+    let leases = Api::<PartialObjectMeta<Lease>>::namespaced(process.client.clone(), namespace);
+    match kubernetes::find(&leases, ALLOCATOR).await {
+        Ok(lease) => lease.is_some(),
+        Err(error) => kubernetes::status(&error) != Some(403),
     }
 }
 
-/// The installations that have a Lease, as one of them sees them.
-struct Ranking {
-    own_namespace: String,
-    leases: Mirror<String, Seniority>,
-}
-
-impl Ranking {
-    fn new(own_namespace: &str) -> Self {
-        Self { own_namespace: own_namespace.to_owned(), leases: Mirror::default() }
-    }
-
-    /// Takes in a change. Returns the first installation, unless that is this one or none has a Lease.
-    fn first_after(&self, change: Change<(String, Seniority)>) -> Option<OtherBerth> {
-        self.leases.apply(change);
-        let leases = self.leases.items();
-        let oldest = leases.values().min()?;
-        if oldest.namespace == self.own_namespace {
-            return None;
-        }
-        Some(OtherBerth { namespace: oldest.namespace.clone() })
+async fn claim(process: &Process, replaced: Option<Serving>) -> kube::Result<()> {
+    let mut claim = Serving::new(NAME, Spec { namespace: process.namespace.to_string() });
+    claim.metadata.resource_version = replaced.and_then(|replaced| replaced.metadata.resource_version);
+    let body = serde_json::to_vec(&claim).map_err(kube::Error::SerdeError)?;
+    let params = PostParams::default();
+    let api = Api::<Serving>::all(process.client.clone());
+    match claim.metadata.resource_version {
+        Some(_) => kubernetes::write(&api, |it| it.replace(NAME, &params, body)).await,
+        None => kubernetes::write(&api, |it| it.create(&params, body)).await,
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
-    use std::time::Duration;
 
-    use serde_json::json;
-    use tokio::time::sleep;
+    use kube::CustomResourceExt;
+    use tokio::sync::watch;
 
     use super::*;
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn lease(namespace: &str, second: u8) -> (String, Seniority) {
-        let created = format!("2025-01-01T00:00:{second:02}Z");
-        let lease = json!({"metadata": {"namespace": namespace, "creationTimestamp": created}});
-        Seniority::by_namespace(serde_json::from_value(lease).unwrap()).unwrap()
+    #[test]
+    fn the_chart_ships_this_crd() {
+        crate::crd::assert_shipped(&Serving::crd());
+    }
+
+    #[test]
+    fn a_stored_installation_opens() {
+        let stored = include_str!("../../tests/samples/installation-v1alpha1.json");
+        assert_eq!(serde_json::from_str::<Serving>(stored).unwrap().spec.namespace, "berth-system");
     }
 
     fn other(namespace: &str) -> Option<OtherBerth> {
         Some(OtherBerth { namespace: namespace.to_owned() })
     }
 
-    #[test]
-    fn the_older_lease_wins_whatever_its_namespace() {
-        let listed = || Change::Listed(vec![lease("a", 2), lease("b", 1)]);
-        assert_eq!(Ranking::new("a").first_after(listed()), other("b"));
-        assert_eq!(Ranking::new("b").first_after(listed()), None);
-    }
-
-    #[test]
-    fn an_installation_with_no_lease_is_the_first_only_while_no_other_has_one() {
-        let ranking = Ranking::new("a");
-        assert_eq!(ranking.first_after(Change::Listed(Vec::new())), None);
-        assert_eq!(ranking.first_after(Change::Applied(lease("b", 1))), other("b"));
-    }
-
-    #[test]
-    fn two_that_start_in_the_same_second_settle_on_the_same_winner() {
-        let listed = || Change::Listed(vec![lease("b", 1), lease("a", 1)]);
-        assert_eq!(Ranking::new("a").first_after(listed()), None);
-        assert_eq!(Ranking::new("b").first_after(listed()), other("a"));
-    }
-
-    #[test]
-    fn an_uninstall_that_has_deleted_its_lease_goes_on_unless_another_takes_over() {
-        let alone = Ranking::new("a");
-        alone.first_after(Change::Listed(vec![lease("a", 1)]));
-        assert_eq!(alone.first_after(Change::Deleted(lease("a", 1))), None);
-
-        let followed = Ranking::new("a");
-        followed.first_after(Change::Listed(vec![lease("a", 1), lease("b", 2)]));
-        assert_eq!(followed.first_after(Change::Deleted(lease("a", 1))), other("b"));
-    }
-
     #[tokio::test(start_paused = true)]
     async fn work_runs_only_while_this_installation_is_the_first() {
         let (sender, first) = watch::channel(other("a"));
-        let installation = Installation { first };
+        let installation = Installation { serving: watch::channel(None).1, first };
         let ticks = Cell::new(0);
         let work = async || {
             loop {

@@ -9,6 +9,8 @@ pub mod management;
 pub mod names;
 pub mod node;
 mod notes;
+#[cfg(test)]
+mod odd_objects;
 pub mod ownership;
 pub mod pod;
 pub mod policy;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, NodeAddress, ObjectReference};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -124,6 +125,7 @@ impl NodeFacts {
 #[derive(Debug, PartialEq)]
 pub struct WatchedNode {
     pub facts: NodeFacts,
+    pub created: Option<Timestamp>,
     pub taints: Vec<Taint>,
     /// Empty unless its pods need addresses, since they would be dead weight otherwise.
     pub labels: Labels,
@@ -131,10 +133,11 @@ pub struct WatchedNode {
 
 impl From<SlimNode> for WatchedNode {
     fn from(node: SlimNode) -> Self {
+        let created = node.creation_timestamp().map(|time| time.0);
         let taints = node.taints().to_vec();
         let labels = node.labels().clone();
         let facts = NodeFacts::from(node);
-        Self { labels: if facts.needs_addresses() { labels } else { Labels::new() }, taints, facts }
+        Self { labels: if facts.needs_addresses() { labels } else { Labels::new() }, created, taints, facts }
     }
 }
 

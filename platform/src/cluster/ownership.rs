@@ -34,7 +34,7 @@ pub enum Rival {
 pub struct Evidence {
     pub is_older_controller_present: bool,
     pub is_reference_present: bool,
-    /// Whether the shared ConfigMap turns address management on.
+    /// Whether the shared ConfigMap turns address management on, as the VPC resource controller reads it.
     pub is_shared_switch_on: bool,
     pub berth_reads_shared_config: bool,
 }
@@ -97,7 +97,7 @@ impl Ownership {
 
 /// Whether the VPC resource controller's Lease exists, renewed or not.
 pub async fn reference_present(process: &Process) -> Live<bool> {
-    let leases = Api::<Lease>::namespaced(process.client.clone(), NAMESPACE);
+    let leases = Api::<PartialObjectMeta<Lease>>::namespaced(process.client.clone(), NAMESPACE);
     exists(watch_one(leases, REFERENCE_LEASE)).await
 }
 
@@ -162,14 +162,14 @@ impl Signs {
     }
 
     fn depends_on_own_config_map(&self) -> bool {
-        self.shared_config.borrow().enabled && !*self.reference_present.borrow()
+        self.shared_config.borrow().enabled_for_reference && !*self.reference_present.borrow()
     }
 
     fn rival(&self) -> Option<Rival> {
         let evidence = Evidence {
             is_older_controller_present: *self.older_present.borrow(),
             is_reference_present: *self.reference_present.borrow(),
-            is_shared_switch_on: self.shared_config.borrow().enabled,
+            is_shared_switch_on: self.shared_config.borrow().enabled_for_reference,
             berth_reads_shared_config: *self.own_config_map.borrow() == SHARED_CONFIG_MAP,
         };
         evidence.rival()

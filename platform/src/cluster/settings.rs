@@ -14,6 +14,8 @@ use crate::runtime::mirror::watch_one;
 pub const SHARED_CONFIG_MAP: &str = "kube-system/amazon-vpc-cni";
 
 const ENABLE_IPAM: &str = "enable-windows-ipam";
+/// What `strconv.ParseBool` takes for true.
+const TRUE_IN_GO: [&str; 6] = ["1", "t", "T", "true", "True", "TRUE"];
 
 /// Follows the ConfigMap, once it has been read. `complain` hears of each unreadable value.
 ///
@@ -59,6 +61,8 @@ pub(crate) async fn follow_source(
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Config {
     pub enabled: bool,
+    /// The switch as the VPC resource controller reads it, for which any other spelling is off.
+    pub enabled_for_reference: bool,
     pub prefix_delegation: bool,
     warm_ip_target: Option<u32>,
     minimum_ip_target: Option<u32>,
@@ -83,6 +87,8 @@ impl Config {
         self.is_unknown = false;
         let empty = BTreeMap::new();
         let data = config_map.and_then(|config_map| config_map.data.as_ref()).unwrap_or(&empty);
+        self.enabled_for_reference =
+            data.get(ENABLE_IPAM).is_some_and(|text| TRUE_IN_GO.contains(&text.as_str()));
         let mut reader = Reader { data, complaints: Vec::new() };
         reader.switch(ENABLE_IPAM, &mut self.enabled);
         reader.switch("enable-windows-prefix-delegation", &mut self.prefix_delegation);

@@ -1,15 +1,16 @@
 //! The Kubernetes client: no hidden retries, and a deadline on every call.
 
-use std::fmt::Debug;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use kube::api::{ListParams, ObjectList};
+use futures::AsyncReadExt;
+use kube::api::{DeleteParams, GetParams, ListParams, ObjectList, Request};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
+use crate::runtime::decode::{self, Item, Unreadable};
 use crate::runtime::transport;
 
 /// A pod's patch may land after its address was freed. This is far shorter than the default cool-down, so
@@ -26,11 +27,8 @@ pub const LONGEST_RETRY_AFTER: Duration = transport::LONGEST_PAUSE;
 
 /// A client with connections of its own. It discards them when they die, and obeys `Retry-After`.
 pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
-    let file = match kubeconfig {
-        Some(path) => Kubeconfig::read_from(path).map(Some),
-        None => Kubeconfig::from_env(),
-    };
-    let file = file.context("give --kubeconfig or KUBECONFIG a readable kubeconfig file")?;
+    let file =
+        read_kubeconfig(kubeconfig).context("give --kubeconfig or KUBECONFIG a readable kubeconfig file")?;
     let mut config = match file {
         Some(file) => Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
             .await
@@ -48,6 +46,25 @@ pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
     Ok(transport::client(move || Client::try_from(config.clone()))?)
 }
 
+/// Reads the file that a flag names, or else those in `KUBECONFIG`. `None` if neither names any.
+pub fn read_kubeconfig(flag: Option<&Path>) -> anyhow::Result<Option<Kubeconfig>> {
+    let mut paths: Vec<_> = match flag {
+        Some(path) => vec![path.to_owned()],
+        None => std::env::split_paths(&std::env::var_os("KUBECONFIG").unwrap_or_default()).collect(),
+    };
+    paths.retain(|path| !path.as_os_str().is_empty());
+    // kubectl skips missing files. If all are missing, reading the first says so.
+    if paths.iter().any(|path| path.exists()) {
+        paths.retain(|path| path.exists());
+    }
+    let mut merged = None;
+    for path in paths {
+        let file = Kubeconfig::read_from(&path)?;
+        merged = Some(merged.unwrap_or_else(Kubeconfig::default).merge(file)?);
+    }
+    Ok(merged)
+}
+
 /// Runs one API call under the common deadline.
 pub fn call<T>(request: impl Future<Output = kube::Result<T>>) -> impl Future<Output = kube::Result<T>> {
     // A request's future takes kilobytes. Unboxed, it would enlarge every task that may make the call,
@@ -57,9 +74,59 @@ pub fn call<T>(request: impl Future<Output = kube::Result<T>>) -> impl Future<Ou
     async move { tokio::time::timeout(CALL_DEADLINE, request).await.map_err(timed_out)? }
 }
 
+/// A request, as kube's builders return it.
+pub type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+/// Makes one call under the common deadline. Unlike `Api`'s own methods, it decodes the reply with [`decode`].
+pub async fn send<K: Resource + Clone, T: DeserializeOwned>(
+    api: &Api<K>,
+    build: impl FnOnce(Request) -> Built,
+) -> kube::Result<T> {
+    let request = build(Request::new(api.resource_url())).map_err(kube::Error::BuildRequest)?;
+    let reply = call(text(&api.clone().into_client(), request)).await?;
+    decode::object(&reply).map_err(kube::Error::SerdeError)
+}
+
+/// The body of a reply. The API server passes on bytes in `managedFields` that are not UTF-8, which kube refuses.
+pub async fn text(client: &Client, request: http::Request<Vec<u8>>) -> kube::Result<String> {
+    let mut body = Vec::new();
+    let mut reply = std::pin::pin!(client.request_stream(request).await?);
+    reply.read_to_end(&mut body).await.map_err(kube::Error::ReadEvents)?;
+    Ok(String::from_utf8_lossy(&body).into_owned())
+}
+
+/// Like [`send`], where only success matters.
+pub async fn write<K: Resource + Clone>(
+    api: &Api<K>,
+    build: impl FnOnce(Request) -> Built,
+) -> kube::Result<()> {
+    send(api, build).await.map(|IgnoredAny| ())
+}
+
+/// Deletes an object, unless it is gone already.
+pub async fn delete<K: Resource + Clone>(
+    api: &Api<K>,
+    name: &str,
+    params: &DeleteParams,
+) -> kube::Result<()> {
+    match write(api, |it| it.delete(name, params)).await {
+        Err(kube::Error::Api(status)) if status.reason == "NotFound" => Ok(()),
+        outcome => outcome,
+    }
+}
+
+pub async fn get<K: Resource + Clone + DeserializeOwned>(api: &Api<K>, name: &str) -> kube::Result<K> {
+    let params = GetParams::default();
+    send(api, |it| if K::metadata_api() { it.get_metadata(name, &params) } else { it.get(name, &params) })
+        .await
+}
+
 /// Reads one object. Unlike `get_opt`, it does not take a proxy's 404 for proof that there is none.
-pub async fn find<K: Clone + DeserializeOwned + Debug>(api: &Api<K>, name: &str) -> kube::Result<Option<K>> {
-    match call(api.get(name)).await {
+pub async fn find<K: Resource + Clone + DeserializeOwned>(
+    api: &Api<K>,
+    name: &str,
+) -> kube::Result<Option<K>> {
+    match get(api, name).await {
         Err(kube::Error::Api(status)) if status.reason == "NotFound" => Ok(None),
         outcome => outcome.map(Some),
     }
@@ -108,19 +175,34 @@ pub fn explain_chain(error: &anyhow::Error) -> String {
 #[derive(Debug)]
 pub struct Page<T> {
     pub items: Vec<T>,
+    pub unreadable: Vec<Unreadable>,
     /// The version from which a watch continues the list. Empty if the reply named none.
     pub resource_version: String,
     /// Empty on the last page.
     pub continue_token: String,
 }
 
-impl<K: Clone, T: From<K>> From<ObjectList<K>> for Page<T> {
-    fn from(list: ObjectList<K>) -> Self {
-        Self {
-            items: list.items.into_iter().map(T::from).collect(),
-            resource_version: list.metadata.resource_version.unwrap_or_default(),
-            continue_token: list.metadata.continue_.unwrap_or_default(),
+impl<T> Page<T> {
+    pub fn new<K: Into<T>>(
+        items: impl IntoIterator<Item = Item<K>>,
+        resource_version: String,
+        continue_token: String,
+    ) -> Self {
+        let mut page = Self { items: Vec::new(), unreadable: Vec::new(), resource_version, continue_token };
+        for Item(item) in items {
+            match item {
+                Ok(object) => page.items.push(object.into()),
+                Err(unreadable) => page.unreadable.push(unreadable),
+            }
         }
+        page
+    }
+
+    pub fn from_json<K: Clone + DeserializeOwned + Into<T>>(json: &str) -> kube::Result<Self> {
+        let ObjectList::<Item<K>> { items, metadata, .. } =
+            serde_json::from_str(json).map_err(kube::Error::SerdeError)?;
+        let version = metadata.resource_version.unwrap_or_default();
+        Ok(Self::new(items, version, metadata.continue_.unwrap_or_default()))
     }
 }
 
@@ -131,38 +213,40 @@ pub trait Lister {
     fn page(&self, params: &ListParams) -> impl Future<Output = kube::Result<Page<Self::Item>>> + Send;
 }
 
-impl<K: Clone + DeserializeOwned + Debug> Lister for Api<K> {
+impl<K: Resource + Clone + DeserializeOwned> Lister for Api<K> {
     type Item = K;
 
     async fn page(&self, params: &ListParams) -> kube::Result<Page<K>> {
-        let list = self.list(params).await?;
-        Ok(Page::from(list))
+        let request = Request::new(self.resource_url());
+        let request = if K::metadata_api() { request.list_metadata(params) } else { request.list(params) };
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        Page::from_json::<K>(&text(&self.clone().into_client(), request).await?)
     }
 }
 
-/// Visits a consistent list, page by page. An error means that the list was not whole.
-pub async fn for_each<K>(api: &Api<K>, params: ListParams, visit: impl FnMut(K)) -> kube::Result<()>
-where
-    K: Clone + DeserializeOwned + Debug,
-{
-    visit_list(api, params, visit).await?;
-    Ok(())
+/// What a whole list has beside its items.
+pub struct Listing {
+    pub version: String,
+    pub unreadable: Vec<Unreadable>,
 }
 
-/// Like [`for_each`], with any lister. Returns the resource version of the last page.
+/// Visits a consistent list, page by page. An error means that the list was not whole.
 pub async fn visit_list<L: Lister>(
     lister: &L,
     params: ListParams,
     mut visit: impl FnMut(L::Item),
-) -> kube::Result<String> {
+) -> kube::Result<Listing> {
     let mut params = params.limit(PAGE_SIZE);
+    let mut unreadable = Vec::new();
     loop {
         let page = lister.page(&params).await?;
-        for item in page.items {
-            visit(item);
+        page.items.into_iter().for_each(&mut visit);
+        for object in page.unreadable {
+            tracing::warn!("{object}");
+            unreadable.push(object);
         }
         if page.continue_token.is_empty() {
-            return Ok(page.resource_version);
+            return Ok(Listing { version: page.resource_version, unreadable });
         }
         params.continue_token = Some(page.continue_token);
     }
@@ -171,10 +255,10 @@ pub async fn visit_list<L: Lister>(
 /// Fails if the API server does not know `K`. Any other trouble is left to the watch's retries.
 pub async fn require_crd<K>(client: &Client) -> anyhow::Result<()>
 where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+    K: Resource<DynamicType = ()> + Clone,
 {
     let api = Api::<K>::all(client.clone());
-    let listed = call(api.list_metadata(&ListParams::default().limit(1))).await;
+    let listed = send::<_, IgnoredAny>(&api, |it| it.list_metadata(&ListParams::default().limit(1))).await;
     if listed.is_err_and(|error| status(&error) == Some(404)) {
         let plural = K::plural(&());
         let group = K::group(&());

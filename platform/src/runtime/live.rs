@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::sync::watch::error::RecvError;
 use tokio::time::sleep;
 
+use crate::runtime::kubernetes::Lister;
 use crate::runtime::mirror::Watchable;
 use crate::runtime::{backoff, kubernetes};
 
@@ -81,8 +82,11 @@ impl Probe {
 /// A consistent read of one object, for a process that may list it but not get it.
 pub(crate) async fn list_one<K: Watchable>(api: &Api<K>, name: &str) -> kube::Result<Option<K>> {
     let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
-    let mut list = kubernetes::call(api.list(&by_name)).await?;
-    Ok(list.items.pop())
+    let mut page = kubernetes::call(api.page(&by_name)).await?;
+    match page.unreadable.pop() {
+        Some(object) => Err(kube::Error::Service(object.to_string().into())),
+        None => Ok(page.items.pop()),
+    }
 }
 
 /// Derives a live value from a followed object, once that has been listed.

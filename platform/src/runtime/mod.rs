@@ -1,6 +1,7 @@
 //! What it takes to run a process in a cluster, whatever its job.
 
 pub mod backoff;
+pub mod decode;
 mod deployment;
 pub mod events;
 pub mod flags;

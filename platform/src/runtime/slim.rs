@@ -1,7 +1,6 @@
 //! Watched types that decode only the fields that Berth reads.
 //!
-//! They are lenient, since one undecodable object stops a whole watch, and they are never written
-//! back.
+//! They cost less to decode and to keep, and no other field can make them unreadable. They are never written back.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;

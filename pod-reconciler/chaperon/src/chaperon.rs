@@ -10,6 +10,8 @@ use serde_json::{Map, Value, json};
 
 const OWN_PREFIX: &str = "multicluster.admiralty.io/";
 pub const MISSING_SINCE: &str = "multicluster.admiralty.io/pod-missing-since";
+/// JSON: what each annotation was before it was mirrored off the pod, or null if it was absent.
+const BEFORE_MIRRORING: &str = "multicluster.admiralty.io/berth-before-mirroring";
 /// Annotations with this prefix describe one pod's address. A new pod that copied them would be refused.
 const VPC_PREFIX: &str = "vpc.amazonaws.com/";
 
@@ -82,9 +84,24 @@ impl Chaperon {
         text.trim().parse().ok()
     }
 
-    pub fn new_pod(&self) -> Value {
+    /// The annotations for a new pod. Those of its predecessor could say that a sidecar was injected already.
+    fn template_annotations(&self) -> Annotations {
         let mut annotations = self.annotations().clone();
+        let before = annotations.remove(BEFORE_MIRRORING).unwrap_or_default();
+        for (key, value) in
+            serde_json::from_str::<BTreeMap<String, Option<String>>>(&before).unwrap_or_default()
+        {
+            match value {
+                Some(value) => annotations.insert(key, value),
+                None => annotations.remove(&key),
+            };
+        }
         annotations.retain(|key, _| !key.starts_with(VPC_PREFIX) && key != MISSING_SINCE);
+        annotations
+    }
+
+    pub fn new_pod(&self) -> Value {
+        let annotations = self.template_annotations();
         let mut owner = self.controller_owner_ref(&());
         if let Some(owner) = &mut owner {
             owner.block_owner_deletion = Some(true);
@@ -101,10 +118,19 @@ impl Chaperon {
     /// The annotations that the chaperon should have while its pod exists: Admiralty's from the chaperon, and
     /// all others from the pod.
     pub fn annotations_with(&self, pod: &Annotations) -> Annotations {
-        let own =
-            self.annotations().iter().filter(|(key, _)| key.starts_with(OWN_PREFIX) && *key != MISSING_SINCE);
+        let template = self.template_annotations();
+        let own = template.iter().filter(|(key, _)| key.starts_with(OWN_PREFIX));
         let others = pod.iter().filter(|(key, _)| !key.starts_with(OWN_PREFIX));
-        own.chain(others).map(|(key, value)| (key.clone(), value.clone())).collect()
+        let mut wanted: Annotations =
+            own.chain(others).map(|(key, value)| (key.clone(), value.clone())).collect();
+        let is_changed =
+            |key: &&String| !key.starts_with(VPC_PREFIX) && wanted.get(*key) != template.get(*key);
+        let changed = template.keys().chain(wanted.keys()).filter(is_changed);
+        let before: BTreeMap<_, _> = changed.map(|key| (key.clone(), template.get(key))).collect();
+        if !before.is_empty() {
+            wanted.insert(BEFORE_MIRRORING.to_owned(), json!(before).to_string());
+        }
+        wanted
     }
 }
 

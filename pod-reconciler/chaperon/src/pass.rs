@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use berth_platform::kubernetes::call;
+use berth_platform::kubernetes::send;
 use jiff::Timestamp;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
@@ -32,7 +32,8 @@ impl Pass {
         self.chaperon.status = status;
         let name = self.chaperon.name_any();
         let params = PostParams::default();
-        self.chaperon = call(self.api.replace_status(&name, &params, &self.chaperon)).await?;
+        let body = serde_json::to_vec(&self.chaperon).map_err(kube::Error::SerdeError)?;
+        self.chaperon = send(&self.api, |it| it.replace_subresource("status", &name, &params, body)).await?;
         self.has_written = true;
         Ok(())
     }
@@ -48,7 +49,7 @@ impl Pass {
         let patch = Patch::Merge(json!({"metadata": metadata}));
         let name = self.chaperon.name_any();
         let params = PatchParams::default();
-        self.chaperon = call(self.api.patch(&name, &params, &patch)).await?;
+        self.chaperon = send(&self.api, |it| it.patch(&name, &params, &patch)).await?;
         self.has_written = true;
         Ok(())
     }

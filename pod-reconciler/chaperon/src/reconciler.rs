@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_platform::events::REPEAT_AFTER;
 use berth_platform::installation::Installation;
 use berth_platform::kubernetes::{self, call};
 use berth_platform::lease::{Elector, Term};
@@ -103,7 +104,14 @@ impl Reconciler {
     async fn reconcile(self: Arc<Self>, key: String) -> anyhow::Result<Next> {
         let (namespace, name) = key.split_once('/').unwrap_or_default();
         let api = Api::<Chaperon>::namespaced(self.process.client.clone(), namespace);
-        let Some(chaperon) = kubernetes::find(&api, name).await? else { return Ok(Next::Done) };
+        let chaperon = match kubernetes::find(&api, name).await {
+            Ok(Some(chaperon)) => chaperon,
+            Ok(None) => return Ok(Next::Done),
+            Err(kube::Error::SerdeError(problem)) => {
+                return self.report_unreadable(namespace, name, &problem).await;
+            }
+            Err(error) => return Err(error.into()),
+        };
         let mut pass = Pass::new(api, chaperon);
         let next = match self.advance(&key, &mut pass).await {
             Ok(next) => next,
@@ -117,6 +125,19 @@ impl Reconciler {
         Ok(next)
     }
 
+    async fn report_unreadable(
+        &self,
+        namespace: &str,
+        name: &str,
+        problem: &serde_json::Error,
+    ) -> anyhow::Result<Next> {
+        let api = Api::<PartialObjectMeta<Chaperon>>::namespaced(self.process.client.clone(), namespace);
+        let regarding = kubernetes::get(&api, name).await?.object_ref(&());
+        let note = format!("The PodChaperon cannot be read, so it gets no pod: {problem}.");
+        self.process.events.warning(regarding, "Unreadable", note);
+        Ok(Next::Again(REPEAT_AFTER))
+    }
+
     async fn advance(&self, key: &str, pass: &mut Pass) -> anyhow::Result<Next> {
         let uid = pass.chaperon.uid().unwrap_or_default();
         if !pass.chaperon.status.is_finished()
@@ -124,6 +145,7 @@ impl Reconciler {
         {
             pass.set_status(status).await?;
         }
+        anyhow::ensure!(!self.pods.is_unknown(key), "its pod is unreadable");
         let namesake = self.pods.get(key);
         if let Some(Some(pod)) = namesake.as_deref()
             && pod.chaperon_uid == uid
@@ -150,10 +172,11 @@ impl Reconciler {
         }
         let had_pod = pass.chaperon.status.phase().is_some();
         if had_pod && self.recreate == Recreate::Delayed {
+            // Admiralty's source side acts on this mark, whether or not the pod is to come back.
+            let missing_for = pass.missing_for().await?;
             if !pass.chaperon.restarts_always() {
                 return Ok(Next::Done);
             }
-            let missing_for = pass.missing_for().await?;
             if missing_for < RECREATION_DELAY {
                 return Ok(Next::Again(RECREATION_DELAY - missing_for));
             }

@@ -15,8 +15,8 @@ use berth_platform::pod::{self, PodFacts, Uid};
 use berth_platform::process::Process;
 use berth_proto::v1::Reason;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::PostParams;
-use kube::{Api, ResourceExt};
+use kube::Api;
+use kube::api::{GetParams, PostParams};
 use prometheus_client::metrics::counter::Counter;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -24,6 +24,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::caches::Caches;
 use crate::waits::Waits;
+use movable::StuckPod;
 
 /// Time for another node to give an address back, and for every starved node to get its taint.
 const EVICT_AFTER: Duration = Duration::from_secs(10);
@@ -119,19 +120,22 @@ impl Evictor {
         Api::namespaced(self.process.client.clone(), &pod.namespace)
     }
 
-    /// The cache holds too little of a pod to judge it, so each is read.
     async fn read(&self, stuck: &[Arc<PodFacts>], readings: &mut Readings) {
         let uids: HashSet<_> = stuck.iter().map(|pod| &pod.uid).collect();
         readings.retain(|uid, reading| uids.contains(uid) && reading.at.elapsed() < READ_AGAIN_AFTER);
         let unread: Vec<_> = stuck.iter().filter(|pod| !readings.contains_key(&pod.uid)).collect();
         for pod in unread.into_iter().take(READS_A_ROUND) {
-            let reading = match kubernetes::find(&self.pods_beside(pod), &pod.name).await {
-                Ok(Some(found)) if found.uid().as_deref() == Some(&*pod.uid) => {
-                    Reading::new(movable::check(found).map_err(str::to_owned))
-                }
-                Ok(_) => continue,
-                Err(error) => Reading::failed(&error),
-            };
+            let api = self.pods_beside(pod);
+            let reading =
+                match kubernetes::send::<_, StuckPod>(&api, |it| it.get(&pod.name, &GetParams::default()))
+                    .await
+                {
+                    Ok(found) if *found.metadata.uid == *pod.uid => {
+                        Reading::new(movable::check(found).map_err(str::to_owned))
+                    }
+                    Ok(_) => continue,
+                    Err(error) => Reading::failed(&error),
+                };
             readings.insert(pod.uid.clone(), reading);
         }
     }

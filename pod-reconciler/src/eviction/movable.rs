@@ -1,43 +1,74 @@
 //! Whether evicting a pod would bring a new one that goes elsewhere, and cost its owner nothing.
 
+use std::collections::BTreeMap;
+
 use berth_platform::names::ADDRESS;
 use berth_platform::node::Taint;
-use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
+use berth_platform::pod::ManagedFields;
+use k8s_openapi::api::core::v1::Toleration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde::Deserialize;
 
 use crate::placement;
 
+/// What is read of a stuck pod. The cache holds too little to judge it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct StuckPod {
+    pub metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub uid: String,
+    resource_version: String,
+    annotations: BTreeMap<String, String>,
+    owner_references: Vec<OwnerReference>,
+    managed_fields: Vec<ManagedFields>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    restart_policy: String,
+    tolerations: Vec<Toleration>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
+}
+
 /// Returns the version of a pod that may be evicted. The error says why it must stay.
-pub fn check(pod: Pod) -> Result<String, &'static str> {
-    let has_address = pod.annotations().get(ADDRESS).is_some_and(|address| !address.is_empty());
-    let is_pending = pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Pending"));
-    if has_address || !is_pending {
+pub fn check(StuckPod { metadata, spec, status }: StuckPod) -> Result<String, &'static str> {
+    let has_address = metadata.annotations.get(ADDRESS).is_some_and(|address| !address.is_empty());
+    if has_address || status.phase != "Pending" {
         return Err("it has an address, or has started");
     }
-    let Some(controller) = pod.owner_references().iter().find(|owner| owner.controller == Some(true)) else {
+    let Some(controller) = metadata.owner_references.iter().find(|owner| owner.controller == Some(true))
+    else {
         return Err("it has no controller to replace it");
     };
     // A static pod is owned by its Node.
-    if matches!(controller.kind.as_str(), "DaemonSet" | "Node") || was_created_with_node_name(&pod) {
+    if matches!(controller.kind.as_str(), "DaemonSet" | "Node")
+        || metadata.managed_fields.iter().any(ManagedFields::has_node_name)
+    {
         return Err("its replacement would be bound to the same node");
     }
-    let spec = pod.spec.clone().unwrap_or_default();
     match controller.kind.as_str() {
         "ReplicaSet" | "ReplicationController" | "StatefulSet" => {}
-        "PodChaperon" if spec.restart_policy.as_deref() == Some("Always") => {}
+        "PodChaperon" if spec.restart_policy == "Always" => {}
         // A Job counts it against its backoffLimit, and a workflow may take it for a failed task.
         _ => return Err("its controller is not known to replace an evicted pod at no cost"),
     }
-    if placement::tolerate(&spec.tolerations.unwrap_or_default(), &Taint::no_addresses()) {
+    if placement::tolerate(&spec.tolerations, &Taint::no_addresses()) {
         return Err("it tolerates the node's taint, so the scheduler could keep choosing that node");
     }
-    Ok(pod.resource_version().unwrap_or_default())
-}
-
-/// The API server records no manager for a `nodeName` that the scheduler's Binding set.
-fn was_created_with_node_name(pod: &Pod) -> bool {
-    let mut fields = pod.managed_fields().iter().filter_map(|entry| entry.fields_v1.as_ref());
-    fields.any(|fields| fields.0.pointer("/f:spec/f:nodeName").is_some())
+    Ok(metadata.resource_version)
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use std::time::Duration;
 use berth_platform::client::Allocator;
 use berth_platform::events::Events;
 use berth_platform::flags::object_name;
-use berth_platform::pod::{self, PodFacts, Uid};
+use berth_platform::pod::{self, Placement, PodFacts, Uid};
 use berth_platform::process::Process;
 use berth_platform::rpc;
 use berth_proto::Refusal;
@@ -64,6 +64,19 @@ impl Decision {
             Self::Refused(message) => Response::Deny(message),
             Self::Deferred | Self::Unchanged => Response::Allow(Vec::from_iter(binding.remove_address())),
         }
+    }
+}
+
+/// Whether the pod is better off unbound than waiting on this node.
+fn turns_away(reason: Reason, pod: &PodFacts) -> bool {
+    // It has no other node. Once it is bound it lowers the capacity, and so gets the next free address.
+    let is_pinned = pod.placement == Placement::DaemonSet;
+    match reason {
+        Reason::SubnetFull | Reason::NoFreePrefix => true,
+        Reason::NodeFull => !is_pinned,
+        // Only a request shows that one of the cooling addresses is left for this pod.
+        Reason::AddressesCooling => !is_pinned && !pod.requests_address(),
+        _ => false,
     }
 }
 
@@ -146,6 +159,7 @@ impl Binder {
             instance_id: instance.to_owned(),
             pod: Some(pod.identity()),
             unrequested: !pod.requests_address(),
+            ..AssignAddressRequest::default()
         };
         let status = match rpc!(self.allocator, assign_address, "AssignAddress", request, patience).await {
             Ok(reply) => {
@@ -154,10 +168,7 @@ impl Binder {
             }
             Err(status) => status,
         };
-        let lies_with_node = |refusal: &Refusal| {
-            matches!(refusal.reason, Reason::SubnetFull | Reason::NoFreePrefix | Reason::NodeFull)
-        };
-        let Some(refusal) = Refusal::of(&status).filter(lies_with_node) else {
+        let Some(refusal) = Refusal::of(&status).filter(|refusal| turns_away(refusal.reason, pod)) else {
             return Ok(Decision::Deferred);
         };
         self.attempts.claimed_nothing(&pod.uid, instance);
@@ -215,5 +226,31 @@ impl Binder {
             unrequested::warn(&self.events, pod, Fate::ServedLast);
         }
         has_landed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_platform::names::ADDRESS;
+    use berth_platform::pod::SlimPod;
+    use serde_json::Value;
+
+    use super::*;
+
+    fn pod(owner: &str, limits: Value) -> PodFacts {
+        let metadata = json!({"ownerReferences": [{"kind": owner}]});
+        let spec = json!({"nodeSelector": {"team": "a"}, "containers": [{"resources": {"limits": limits}}]});
+        serde_json::from_str::<SlimPod>(&json!({"metadata": metadata, "spec": spec}).to_string())
+            .unwrap()
+            .into()
+    }
+
+    #[test]
+    fn a_full_node_takes_a_daemon_sets_pod_and_a_cooling_one_also_a_pod_that_was_counted() {
+        let pods = [pod("DaemonSet", json!({})), pod("Job", json!({ADDRESS: "1"})), pod("Job", json!({}))];
+        let turned_away = |reason| pods.each_ref().map(|pod| turns_away(reason, pod));
+        assert_eq!(turned_away(Reason::SubnetFull), [true, true, true]);
+        assert_eq!(turned_away(Reason::NodeFull), [false, true, true]);
+        assert_eq!(turned_away(Reason::AddressesCooling), [false, false, true]);
     }
 }

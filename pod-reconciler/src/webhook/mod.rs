@@ -10,6 +10,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
+use axum::body::Bytes;
+use axum::extract::rejection::JsonRejection;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
 use axum::{Json, Router};
@@ -94,8 +96,10 @@ pub async fn start(
     Ok(Some(certificate))
 }
 
-async fn answer(State(webhook): State<Arc<Webhook>>, Json(Review { request }): Json<Review>) -> Json<Value> {
-    Json(webhook.review(&request).await.into_review(&request))
+async fn answer(State(webhook): State<Arc<Webhook>>, body: Bytes) -> Result<Json<Value>, JsonRejection> {
+    // A pod's `managedFields` need not be UTF-8.
+    let Json(Review { request }) = Json::from_bytes(String::from_utf8_lossy(&body).as_bytes())?;
+    Ok(Json(webhook.review(&request).await.into_review(&request)))
 }
 
 impl Webhook {

@@ -31,7 +31,12 @@ fn status(interface: &Interface) -> &'static str {
 fn interface(id: &str, interface: &Interface, behaviour: &Behaviour) -> Vec<String> {
     let slots = interface.view(behaviour.staleness);
     let primary = text("privateIpAddress", interface.primary_address);
-    let secondaries = addresses(slots).map(|address| address + &text("primary", false));
+    let secondaries = slots.iter().flat_map(|slot| {
+        let has_elastic_ip = interface.elastic.contains(slot);
+        let association = has_elastic_ip.then(|| element("association", [text("publicIp", "198.51.100.7")]));
+        let rest = text("primary", false) + &association.unwrap_or_default();
+        addresses(std::slice::from_ref(slot)).map(move |address| address + &rest)
+    });
     let attachment = interface.attachment.as_ref().map(|Attachment { instance, device_index }| {
         element(
             "attachment",

@@ -42,6 +42,8 @@ pub(crate) struct Interface {
     pub attachment: Option<Attachment>,
     pub tags: Vec<(String, String)>,
     pub slots: Vec<Ipv4Net>,
+    /// Those of them that have an Elastic IP.
+    pub elastic: Vec<Ipv4Net>,
     /// Earlier slots, each with when they were replaced.
     history: Vec<(Instant, Vec<Ipv4Net>)>,
     pinned_view: Option<Vec<Ipv4Net>>,
@@ -158,6 +160,7 @@ impl World {
             attachment,
             tags: tags.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
             slots: Vec::new(),
+            elastic: Vec::new(),
             history: Vec::new(),
             pinned_view: None,
         };
@@ -235,6 +238,10 @@ impl World {
         slot
     }
 
+    pub fn associate_elastic_ip(&mut self, instance: &str, slot: Ipv4Net) {
+        self.primary(instance).elastic.push(slot);
+    }
+
     pub fn unassign(&mut self, instance: &str, slot: Ipv4Net) {
         let primary = self.instances[instance].primary.clone();
         assert!(self.take_off(&primary, slot), "{instance} does not hold {slot}");
@@ -245,6 +252,7 @@ impl World {
             return false;
         };
         found.change(|slots| slots.retain(|held| *held != slot));
+        found.elastic.retain(|held| *held != slot);
         let subnet = found.subnet.clone();
         let instance = found.instance().unwrap_or_default();
         self.vacate(&subnet, slot);

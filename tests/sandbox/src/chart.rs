@@ -61,6 +61,20 @@ pub(crate) async fn install(
     Ok(())
 }
 
+/// What the last release's chart granted and this one does not. Its binaries need that to start.
+pub(crate) async fn grant_rights_of_last_release(api: &Api) -> anyhow::Result<()> {
+    let rbac = "/apis/rbac.authorization.k8s.io/v1";
+    let metadata = json!({"name": "last-release"});
+    let rule =
+        json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list", "watch"]});
+    api.create(&format!("{rbac}/clusterroles"), &json!({"metadata": metadata, "rules": [rule]})).await?;
+    let subject = json!({"kind": "Group", "name": format!("system:serviceaccounts:{NAMESPACE}")});
+    let role = json!({"kind": "ClusterRole", "name": metadata["name"]});
+    let binding = json!({"metadata": metadata, "roleRef": role, "subjects": [subject]});
+    api.create(&format!("{rbac}/clusterrolebindings"), &binding).await?;
+    Ok(())
+}
+
 async fn try_out(api: &Api, change: Value) -> kube::Result<Value> {
     api.create(&format!("{PODS}?dryRun=All"), &merged(plain_pod("probe"), change)).await
 }

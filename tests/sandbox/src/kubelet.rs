@@ -89,6 +89,7 @@ async fn run(api: Api, observer: Arc<Observer>, acts: bool, listed: Arc<Notify>)
                     pods
                 }
                 Change::Applied(pod) => vec![pod],
+                Change::Unreadable(_) => return,
                 Change::Deleted(pod) => return admission.forget(&pod),
             };
             for pod in &pods {

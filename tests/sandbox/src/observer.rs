@@ -155,6 +155,7 @@ impl Observer {
         match change {
             Change::Applied(pod) => seen.note(pod),
             Change::Deleted(pod) => seen.end(&pod.uid().unwrap_or_default(), Instant::now()),
+            Change::Unreadable(pods) => seen.breaches.extend(pods.iter().map(ToString::to_string)),
             Change::Listed(pods) => seen.note_list(pods),
         }
     }

@@ -136,6 +136,7 @@ impl Sandbox {
         )
         .await?;
         if let Some(build) = &options.binaries {
+            chart::grant_rights_of_last_release(&api).await?;
             for replica in replicas.values().flatten() {
                 replica.use_binaries(build);
             }

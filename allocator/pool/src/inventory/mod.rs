@@ -17,8 +17,8 @@ use crate::interface::Interface;
 use crate::slot::{Mode, Slot};
 use crate::targets::Census;
 use crate::time::Moment;
-pub(crate) use slots::Exchange;
 use slots::Slots;
+pub(crate) use slots::{Exchange, Owner};
 use uses::Uses;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +28,8 @@ pub struct Counts {
     /// Quarantined addresses included.
     pub cooling: usize,
     pub releasing: usize,
+    /// Others' addresses, and those with an Elastic IP.
+    pub foreign: usize,
 }
 
 #[derive(Debug, Default)]
@@ -44,7 +46,7 @@ impl Inventory {
 
     /// Joins this inventory with what ledgers say, when any of them may be out of date.
     ///
-    /// What makes the pool more careful is kept: claims, cool-downs and tombstones. What is said to
+    /// What makes the pool more careful is kept: claims, cool-downs, tombstones and what it leaves alone. What is said to
     /// be held is dropped, and comes back in quarantine if a Describe shows it.
     pub fn salvage(&mut self, ledgers: &[&Holdings], interface: &Interface, now: Moment, cooled: Moment) {
         let claims: Vec<_> = ledgers.iter().flat_map(|ledger| &ledger.claims).collect();
@@ -58,10 +60,13 @@ impl Inventory {
         for &address in ledgers.iter().flat_map(|ledger| ledger.cooling.iter().chain(&ledger.quarantined)) {
             self.uses.quarantine(address, cooled);
         }
+        for ledger in ledgers {
+            self.slots.leave_alone(ledger, interface, now);
+        }
         let given_up =
             ledgers.iter().flat_map(|ledger| ledger.releasing.iter().chain(&ledger.released)).copied();
         let given_up = given_up.filter(|slot| interface.can_hold(*slot));
-        for slot in self.slots.keep_only_tombstones(given_up, now, cooled) {
+        for slot in self.slots.forget_held(given_up, now, cooled) {
             // If it is on the ENI after all, it is given back. A pod may have used it until now.
             self.uses.quarantine_slot(slot, cooled);
         }
@@ -85,12 +90,20 @@ impl Inventory {
         self.uses.held_only_by(uid).next().is_some()
     }
 
-    /// Warm addresses in serving order: fullest prefix first, so that the others can empty.
+    /// Warm addresses in serving order: fullest prefix first, so that the others can empty. Then the one that has
+    /// been free longest, so that an address which a stale endpoint has spoiled does not go to every new pod.
     pub fn warm(&self, kind: Mode) -> Vec<Ipv4Addr> {
-        let mut slots: Vec<_> = self.slots.held(kind).collect();
-        slots.sort_by_cached_key(|slot| Reverse(self.uses.tally(*slot).total()));
-        let addresses = slots.into_iter().flat_map(Slot::addresses);
-        addresses.filter(|address| !self.uses.contains(*address)).collect()
+        let mut warm = Vec::new();
+        for slot in self.slots.held(kind) {
+            let in_use = self.uses.tally(slot).total();
+            let addresses = slot.addresses().filter(|address| !self.uses.contains(*address));
+            let prefix = (kind == Mode::Prefix).then_some(slot);
+            warm.extend(
+                addresses.map(|address| (Reverse(in_use), prefix, self.uses.cooled_at(address), address)),
+            );
+        }
+        warm.sort_unstable();
+        warm.into_iter().map(|(.., address)| address).collect()
     }
 
     /// Takes in the reply to an Assign of `count` slots. Says whether any slot was new.
@@ -98,21 +111,26 @@ impl Inventory {
         self.slots.assigned(listed, count, &mut self.uses, assign)
     }
 
-    /// Takes in what a Describe says about the slots that we know.
-    pub fn compare(&mut self, shown: &BTreeSet<Slot>, describe: Exchange) {
-        self.slots.compare(shown, &mut self.uses, describe);
+    /// Takes in what a Describe says about the slots that we know. Says whether it wrote one of Berth's off.
+    pub fn compare(&mut self, shown: &BTreeSet<Slot>, owner: Owner, describe: Exchange) -> bool {
+        self.slots.compare(shown, owner, &mut self.uses, describe)
     }
 
     /// Takes in the slots that a Describe is the first to mention.
-    pub fn discover(&mut self, shown: &BTreeSet<Slot>, describe: Exchange) {
-        self.slots.discover(shown, &mut self.uses, describe);
+    pub fn discover(&mut self, shown: &BTreeSet<Slot>, owner: Owner, describe: Exchange) {
+        self.slots.discover(shown, owner, &mut self.uses, describe);
+    }
+
+    pub fn note_elastic_ips(&mut self, shown: &BTreeSet<Slot>, elastic: &[Slot], describe: Exchange) {
+        self.slots.note_elastic_ips(shown, elastic, &mut self.uses, describe);
     }
 
     /// Gives up on `count` idle slots, from the end that pods are served from last.
     pub fn start_releasing(&mut self, kind: Mode, count: usize) {
-        let idle = self.slots.held(kind).rev().filter(|slot| self.uses.is_idle(*slot));
-        let chosen: Vec<_> = idle.take(count).collect();
-        for slot in chosen {
+        let mut idle: Vec<_> = self.slots.held(kind).filter(|slot| self.uses.is_idle(*slot)).collect();
+        idle.sort_by_key(|slot| self.uses.cooled_at(*slot.addresses().start()));
+        for slot in idle.into_iter().rev().take(count) {
+            self.uses.forget(slot);
             self.slots.start_releasing(slot);
         }
     }
@@ -143,11 +161,17 @@ impl Inventory {
             warm: self.census(Mode::Secondary).warm + self.census(Mode::Prefix).warm,
             cooling: self.uses.resting(),
             releasing: self.slots.releasing().map(Slot::size).sum(),
+            foreign: self.slots.left_alone().map(Slot::size).sum(),
         }
     }
 
     pub fn capacity(&self, interface: &Interface, asked: Mode) -> usize {
-        interface.capacity(asked, self.census(Mode::Secondary).used)
+        let (in_use, lost): (Vec<Slot>, Vec<Slot>) =
+            self.slots.left_alone().partition(|slot| self.uses.is_claimed(*slot));
+        // A slot that holds a pod's single address cannot hold a prefix.
+        let usable = interface.slots.saturating_sub(lost.len());
+        let singles = (self.census(Mode::Secondary).used + in_use.len()).min(usable);
+        singles + (usable - singles) * interface.mode(asked).addresses_per_slot()
     }
 
     pub fn claimed_off_interface(&self) -> impl Iterator<Item = Ipv4Addr> {

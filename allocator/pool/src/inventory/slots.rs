@@ -2,7 +2,8 @@
 //!
 //! Only an Assign reply makes a slot usable at once. A Describe can only make the pool more
 //! careful: what it omits is withheld, what it adds is quarantined, and what it shows of a slot
-//! that we gave up is given up again.
+//! that we gave up is given up again. That holds while an Assign of Berth's can explain a slot. If
+//! none can, the slot is another's, and is left alone.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,6 +11,7 @@ use std::net::Ipv4Addr;
 
 use super::uses::Uses;
 use crate::holdings::Holdings;
+use crate::interface::Interface;
 use crate::slot::{Mode, Slot};
 use crate::time::{Moment, Timing};
 
@@ -17,6 +19,10 @@ use crate::time::{Moment, Timing};
 enum State {
     /// `unseen_since` is when it was assigned, until a Describe first shows it.
     Held { unseen_since: Option<Moment> },
+    /// Berth's, but with an Elastic IP, which a Describe last showed at `seen`.
+    Elastic { seen: Moment },
+    /// Someone else put it on the ENI, no later than `since`.
+    Foreign { since: Moment },
     /// A pod holds an address in it, yet the last Describe omitted it.
     Missing,
     /// It is never used again. Until `contested_until`, an unanswered Unassign may still remove it.
@@ -27,6 +33,13 @@ enum State {
 
 const SEEN: State = State::Held { unseen_since: None };
 const UNCONTESTED: Moment = Moment::START;
+
+/// Whose a slot is that the ENI has and the pool does not.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Owner {
+    Berth,
+    Another,
+}
 
 /// When an EC2 call was sent and answered.
 #[derive(Clone, Copy)]
@@ -53,15 +66,20 @@ impl State {
     }
 
     fn is_on_interface(&self) -> bool {
-        matches!(self, Self::Held { .. } | Self::Releasing { .. })
+        matches!(self, Self::Held { .. } | Self::Releasing { .. }) || self.is_left_alone()
+    }
+
+    fn is_left_alone(&self) -> bool {
+        matches!(self, Self::Elastic { .. } | Self::Foreign { .. })
     }
 
     fn is_given_up(&self) -> bool {
         matches!(self, Self::Releasing { .. } | Self::Released { .. })
     }
 
-    fn when_shown(self, slot: Slot, uses: &mut Uses, describe: Exchange) -> Self {
-        match self {
+    /// `None` once it must be discovered afresh.
+    fn when_shown(self, slot: Slot, owner: Owner, uses: &mut Uses, describe: Exchange) -> Option<Self> {
+        Some(match self {
             Self::Held { .. } => SEEN,
             Self::Missing if uses.is_claimed(slot) => {
                 // It may have been another node's meanwhile, so its other addresses must rest.
@@ -69,12 +87,18 @@ impl State {
                 SEEN
             }
             Self::Missing => Self::Releasing { contested_until: UNCONTESTED },
+            // The read was stale, or someone else has got the address since. Time will tell.
+            Self::Released { since, .. } if owner == Owner::Another => {
+                return describe.may_miss(since).then_some(self);
+            }
             // The read was stale, or an unanswered Assign brought the slot back.
             Self::Released { since, contested_until } if describe.sent > since => {
                 Self::Releasing { contested_until }
             }
-            Self::Releasing { .. } | Self::Released { .. } => self,
-        }
+            Self::Releasing { .. } | Self::Released { .. } | Self::Elastic { .. } | Self::Foreign { .. } => {
+                self
+            }
+        })
     }
 
     /// `None` once the slot can be forgotten.
@@ -82,8 +106,11 @@ impl State {
         let now = describe.answered;
         match self {
             Self::Held { unseen_since: Some(assigned) } if describe.may_miss(assigned) => Some(self),
-            Self::Held { .. } | Self::Missing if uses.is_claimed(slot) => Some(Self::Missing),
-            Self::Held { .. } | Self::Missing => {
+            Self::Elastic { seen: at } | Self::Foreign { since: at } if describe.may_miss(at) => Some(self),
+            Self::Held { .. } | Self::Elastic { .. } | Self::Missing if uses.is_claimed(slot) => {
+                Some(Self::Missing)
+            }
+            Self::Held { .. } | Self::Elastic { .. } | Self::Foreign { .. } | Self::Missing => {
                 Some(Self::Released { since: now, contested_until: UNCONTESTED })
             }
             // Its Unassign will tell whether it is gone.
@@ -106,6 +133,8 @@ impl Slots {
     pub(super) fn restore(holdings: &Holdings, now: Moment, contested_until: Moment) -> Self {
         let lists = [
             (&holdings.held, SEEN),
+            (&holdings.elastic, State::Elastic { seen: now }),
+            (&holdings.foreign, State::Foreign { since: now }),
             (&holdings.missing, State::Missing),
             (&holdings.releasing, State::Releasing { contested_until }),
             (&holdings.released, State::Released { since: now, contested_until }),
@@ -121,6 +150,8 @@ impl Slots {
         for (&slot, state) in &self.0 {
             match state {
                 State::Held { .. } => holdings.held.push(slot),
+                State::Elastic { .. } => holdings.elastic.push(slot),
+                State::Foreign { .. } => holdings.foreign.push(slot),
                 State::Missing => holdings.missing.push(slot),
                 State::Releasing { .. } => holdings.releasing.push(slot),
                 State::Released { .. } => holdings.released.push(slot),
@@ -138,17 +169,22 @@ impl Slots {
         releasing.map(|(slot, _)| *slot)
     }
 
+    pub(super) fn left_alone(&self) -> impl Iterator<Item = Slot> {
+        self.0.iter().filter(|(_, state)| state.is_left_alone()).map(|(slot, _)| *slot)
+    }
+
     /// How many of the ENI's slots are taken.
     pub fn occupied(&self) -> usize {
         self.0.values().filter(|state| state.is_on_interface()).count()
     }
 
-    fn occupies(&self, slot: &Slot) -> bool {
+    pub fn occupies(&self, slot: &Slot) -> bool {
         self.0.get(slot).is_some_and(State::is_on_interface)
     }
 
     pub(super) fn is_held(&self, address: Ipv4Addr) -> bool {
-        Slot::candidates(address).iter().any(|slot| self.0.get(slot).is_some_and(State::is_held))
+        let keeps_its_pod = |state: &State| matches!(state, State::Held { .. } | State::Elastic { .. });
+        Slot::candidates(address).iter().any(|slot| self.0.get(slot).is_some_and(keeps_its_pod))
     }
 
     pub fn is_on_interface(&self, address: Ipv4Addr) -> bool {
@@ -162,20 +198,35 @@ impl Slots {
         }
     }
 
+    /// Whether nothing is left for a draining pool to do.
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.values().all(State::is_left_alone)
+    }
+
+    /// Also leaves alone what a ledger does, unless the slot is known to have become Berth's to use.
+    pub(super) fn leave_alone(&mut self, ledger: &Holdings, interface: &Interface, now: Moment) {
+        let lists = [
+            (&ledger.elastic, State::Elastic { seen: now }),
+            (&ledger.foreign, State::Foreign { since: now }),
+        ];
+        for (slots, state) in lists {
+            for slot in slots.iter().filter(|slot| interface.can_hold(**slot)) {
+                self.0.entry(*slot).or_insert(state);
+            }
+        }
     }
 
     /// Forgets the slots that are held, so that only a Describe can bring them back. Each slot that
     /// was given up, here or in `also_given_up`, gets a new tombstone. Returns those.
-    pub(super) fn keep_only_tombstones(
+    pub(super) fn forget_held(
         &mut self,
         also_given_up: impl Iterator<Item = Slot>,
         now: Moment,
         contested_until: Moment,
     ) -> Vec<Slot> {
-        self.0.retain(|_, state| state.is_given_up());
-        let given_up: Vec<_> = self.0.keys().copied().chain(also_given_up).collect();
+        self.0.retain(|_, state| state.is_given_up() || state.is_left_alone());
+        let mut given_up: Vec<_> = self.0.keys().copied().chain(also_given_up).collect();
+        given_up.retain(|slot| !self.0.get(slot).is_some_and(State::is_left_alone));
         for &slot in &given_up {
             self.0.insert(slot, State::Released { since: now, contested_until });
         }
@@ -200,7 +251,10 @@ impl Slots {
         uses: &mut Uses,
         assign: Exchange,
     ) -> bool {
-        let new: Vec<_> = listed.iter().filter(|slot| !self.occupies(slot)).copied().collect();
+        // Its owner may have removed a slot since the last Describe, and EC2 has now given it to Berth.
+        let is_reissued = |slot| listed.len() <= count && self.0.get(slot).is_some_and(State::is_left_alone);
+        let new: Vec<_> =
+            listed.iter().filter(|slot| !self.occupies(slot) || is_reissued(slot)).copied().collect();
         // Some of these were on the ENI before the call, and we cannot tell which.
         let has_too_many = new.len() > count;
         for &slot in &new {
@@ -257,23 +311,68 @@ impl Slots {
         }
     }
 
-    /// Takes in what a Describe says about the slots that we know.
-    pub(super) fn compare(&mut self, shown: &BTreeSet<Slot>, uses: &mut Uses, describe: Exchange) {
+    /// Takes in what a Describe says about the slots that we know. Says whether it wrote one of Berth's off.
+    pub(super) fn compare(
+        &mut self,
+        shown: &BTreeSet<Slot>,
+        owner: Owner,
+        uses: &mut Uses,
+        describe: Exchange,
+    ) -> bool {
+        let mut has_written_off = false;
         for (slot, before) in std::mem::take(&mut self.0) {
-            if shown.contains(&slot) {
-                self.0.insert(slot, before.when_shown(slot, uses, describe));
-            } else if let Some(after) = before.when_omitted(slot, uses, describe) {
-                self.0.insert(slot, after);
+            let after = if shown.contains(&slot) {
+                before.when_shown(slot, owner, uses, describe)
+            } else {
+                before.when_omitted(slot, uses, describe)
+            };
+            let was_berths = !matches!(before, State::Released { .. } | State::Foreign { .. });
+            has_written_off |= was_berths && matches!(after, Some(State::Released { .. }));
+            self.0.extend(after.map(|after| (slot, after)));
+        }
+        has_written_off
+    }
+
+    /// Takes in the slots that a Describe is the first to mention.
+    pub(super) fn discover(
+        &mut self,
+        shown: &BTreeSet<Slot>,
+        owner: Owner,
+        uses: &mut Uses,
+        describe: Exchange,
+    ) {
+        for &slot in shown {
+            match (self.0.entry(slot), owner) {
+                (Entry::Occupied(_), _) => {}
+                (Entry::Vacant(entry), Owner::Another) => {
+                    _ = entry.insert(State::Foreign { since: describe.answered })
+                }
+                (Entry::Vacant(entry), Owner::Berth) => {
+                    entry.insert(SEEN);
+                    uses.quarantine_slot(slot, describe.quarantine_end());
+                }
             }
         }
     }
 
-    /// Takes in the slots that a Describe is the first to mention.
-    pub(super) fn discover(&mut self, shown: &BTreeSet<Slot>, uses: &mut Uses, describe: Exchange) {
-        for &slot in shown {
-            if let Entry::Vacant(entry) = self.0.entry(slot) {
-                entry.insert(SEEN);
-                uses.quarantine_slot(slot, describe.quarantine_end());
+    /// An Elastic IP is believed at once, and its absence only when no stale read can explain that.
+    pub(super) fn note_elastic_ips(
+        &mut self,
+        shown: &BTreeSet<Slot>,
+        elastic: &[Slot],
+        uses: &mut Uses,
+        describe: Exchange,
+    ) {
+        for (slot, state) in &mut self.0 {
+            match (*state, elastic.contains(slot)) {
+                (State::Foreign { .. }, _) => {}
+                (State::Released { .. }, true) => *state = State::Foreign { since: describe.answered },
+                (_, true) => *state = State::Elastic { seen: describe.answered },
+                (State::Elastic { seen }, false) if shown.contains(slot) && !describe.may_miss(seen) => {
+                    *state = SEEN;
+                    uses.quarantine_slot(*slot, describe.quarantine_end());
+                }
+                (_, false) => {}
             }
         }
     }

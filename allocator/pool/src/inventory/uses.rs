@@ -61,16 +61,20 @@ impl Tally {
     }
 }
 
-/// An address that is not in here has no use.
 #[derive(Debug, Default)]
-pub(crate) struct Uses(BTreeMap<Ipv4Addr, Use>);
+pub(crate) struct Uses {
+    /// An address that is not in here has no use.
+    by_address: BTreeMap<Ipv4Addr, Use>,
+    /// When each address last became warm after a pod.
+    cooled_at: BTreeMap<Ipv4Addr, Moment>,
+}
 
 impl Uses {
     /// A ledger holds no times, so every cool-down starts again, and ends at `cooled`.
     pub(super) fn restore(holdings: &Holdings, cooled: Moment) -> Self {
         let mut uses = Self::default();
         for &address in &holdings.cooling {
-            uses.0.insert(address, Use::Cooling { until: cooled });
+            uses.by_address.insert(address, Use::Cooling { until: cooled });
         }
         for &address in &holdings.quarantined {
             uses.quarantine(address, cooled);
@@ -83,7 +87,7 @@ impl Uses {
 
     pub(super) fn list_in(&self, holdings: &mut Holdings) {
         holdings.claims.extend(self.claims());
-        for (&address, usage) in &self.0 {
+        for (&address, usage) in &self.by_address {
             match usage {
                 Use::Claimed { cooling_until: None, .. } => {}
                 Use::Claimed { .. } | Use::Cooling { .. } => holdings.cooling.push(address),
@@ -93,7 +97,7 @@ impl Uses {
     }
 
     pub(super) fn holders(&self) -> impl Iterator<Item = (Ipv4Addr, &[PodRef])> {
-        self.0.iter().filter_map(|(&address, usage)| match usage {
+        self.by_address.iter().filter_map(|(&address, usage)| match usage {
             Use::Claimed { pods, .. } => Some((address, pods.as_slice())),
             _ => None,
         })
@@ -106,27 +110,27 @@ impl Uses {
 
     /// The addresses that the pod holds alone.
     pub(super) fn held_only_by(&self, uid: &PodUid) -> impl Iterator<Item = Ipv4Addr> {
-        self.0.iter().filter_map(move |(&address, usage)| match usage {
+        self.by_address.iter().filter_map(move |(&address, usage)| match usage {
             Use::Claimed { pods, .. } if pods.len() == 1 && pods[0].uid == *uid => Some(address),
             _ => None,
         })
     }
 
     pub fn claim(&mut self, address: Ipv4Addr, pod: PodRef) {
-        if let Some(Use::Claimed { pods, .. }) = self.0.get_mut(&address) {
+        if let Some(Use::Claimed { pods, .. }) = self.by_address.get_mut(&address) {
             if pods.iter().all(|holder| holder.uid != pod.uid) {
                 pods.push(pod);
             }
             return;
         }
-        let cooling_until = self.0.get(&address).and_then(Use::cooling_until);
-        self.0.insert(address, Use::Claimed { pods: vec![pod], cooling_until });
+        let cooling_until = self.by_address.get(&address).and_then(Use::cooling_until);
+        self.by_address.insert(address, Use::Claimed { pods: vec![pod], cooling_until });
     }
 
     /// Ends the pod's claims, and says whether it had any. `is_synced` is whether the pool has had its first sync.
     pub fn free(&mut self, uid: &PodUid, cooled: Moment, is_synced: bool) -> bool {
         let mut had_claim = false;
-        for usage in self.0.values_mut() {
+        for usage in self.by_address.values_mut() {
             let Use::Claimed { pods, cooling_until } = usage else { continue };
             let Some(index) = pods.iter().position(|pod| pod.uid == *uid) else { continue };
             pods.remove(index);
@@ -145,7 +149,7 @@ impl Uses {
 
     /// Ends the claims that are not in `kept`. An address that loses its last is quarantined.
     pub(super) fn keep_only(&mut self, kept: &[&Claim], until: Moment) {
-        for (&address, usage) in &mut self.0 {
+        for (&address, usage) in &mut self.by_address {
             let Use::Claimed { pods, .. } = usage else { continue };
             pods.retain(|pod| kept.iter().any(|claim| claim.address == address && claim.pod.uid == pod.uid));
             if pods.is_empty() {
@@ -162,14 +166,14 @@ impl Uses {
 
     /// Leaves a claim alone, and never shortens a cool-down that is running.
     pub(super) fn quarantine(&mut self, address: Ipv4Addr, until: Moment) {
-        let until = match self.0.get(&address) {
+        let until = match self.by_address.get(&address) {
             Some(Use::Claimed { .. }) => return,
             Some(&(Use::Cooling { until: running } | Use::Quarantined { until: running })) => {
                 running.max(until)
             }
             Some(Use::Unvetted) | None => until,
         };
-        self.0.insert(address, Use::Quarantined { until });
+        self.by_address.insert(address, Use::Quarantined { until });
     }
 
     /// Ends the cool-downs that are due. Says whether a quarantine ran out, which calls for a sync.
@@ -177,7 +181,7 @@ impl Uses {
     /// A cool-down under a claim cannot end before the pool's first sync, which restarts it.
     pub fn cool(&mut self, now: Moment, is_synced: bool) -> bool {
         let mut needs_sync = false;
-        for usage in self.0.values_mut() {
+        for usage in self.by_address.values_mut() {
             match usage {
                 Use::Claimed { cooling_until, .. } if is_synced => {
                     cooling_until.take_if(|until| *until <= now);
@@ -189,26 +193,41 @@ impl Uses {
                 _ => {}
             }
         }
-        self.0.retain(|_, usage| !matches!(usage, Use::Cooling { until } if *until <= now));
+        self.by_address.retain(|address, usage| match *usage {
+            Use::Cooling { until } if until <= now => {
+                self.cooled_at.insert(*address, until);
+                false
+            }
+            _ => true,
+        });
         needs_sync
     }
 
     /// Keeps every claim, but starts a cool-down under it.
     pub(super) fn cool_claims(&mut self, until: Moment) {
-        for usage in self.0.values_mut() {
+        for usage in self.by_address.values_mut() {
             if let Use::Claimed { cooling_until, .. } = usage {
                 *cooling_until = Some(until);
             }
         }
     }
 
+    /// `None` if this leader has seen no pod use it.
+    pub(super) fn cooled_at(&self, address: Ipv4Addr) -> Option<Moment> {
+        self.cooled_at.get(&address).copied()
+    }
+
+    pub(super) fn forget(&mut self, slot: Slot) {
+        self.cooled_at.retain(|address, _| !slot.addresses().contains(address));
+    }
+
     pub fn is_cooling(&self, address: Ipv4Addr) -> bool {
-        self.0.get(&address).and_then(Use::cooling_until).is_some()
+        self.by_address.get(&address).and_then(Use::cooling_until).is_some()
     }
 
     /// Restarts every quarantine, and every cool-down under a claim, which stands in for one.
     pub fn restart_quarantines(&mut self, until: Moment) {
-        for usage in self.0.values_mut() {
+        for usage in self.by_address.values_mut() {
             match usage {
                 Use::Quarantined { .. } | Use::Unvetted => *usage = Use::Quarantined { until },
                 Use::Claimed { cooling_until: Some(running), .. } => *running = until,
@@ -219,26 +238,26 @@ impl Uses {
 
     /// A sync has shown that no pod has the addresses whose quarantine ran out.
     pub fn vet(&mut self) {
-        self.0.retain(|_, usage| !matches!(usage, Use::Unvetted));
+        self.by_address.retain(|_, usage| !matches!(usage, Use::Unvetted));
     }
 
     /// The addresses that are cooling, each with the end of its cool-down.
     pub fn cooling(&self) -> impl Iterator<Item = (Ipv4Addr, Moment)> {
-        self.0.iter().filter_map(|(&address, usage)| Some((address, usage.cooling_until()?)))
+        self.by_address.iter().filter_map(|(&address, usage)| Some((address, usage.cooling_until()?)))
     }
 
     /// How many addresses no pod holds, but none may have yet.
     pub fn resting(&self) -> usize {
-        self.0.len() - self.holders().count()
+        self.by_address.len() - self.holders().count()
     }
 
     pub(super) fn tally(&self, slot: Slot) -> Tally {
-        Tally::of(self.0.range(slot.addresses()).map(|(_, usage)| usage))
+        Tally::of(self.by_address.range(slot.addresses()).map(|(_, usage)| usage))
     }
 
     /// The tally of each slot, in one pass. The slots must ascend, and not overlap.
     pub(super) fn tallies(&self, slots: impl Iterator<Item = Slot>) -> impl Iterator<Item = Tally> {
-        let mut uses = self.0.iter().peekable();
+        let mut uses = self.by_address.iter().peekable();
         slots.map(move |slot| {
             let addresses = slot.addresses();
             while uses.next_if(|(address, _)| *address < addresses.start()).is_some() {}
@@ -256,10 +275,10 @@ impl Uses {
     }
 
     pub(super) fn contains(&self, address: Ipv4Addr) -> bool {
-        self.0.contains_key(&address)
+        self.by_address.contains_key(&address)
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_address.is_empty()
     }
 }

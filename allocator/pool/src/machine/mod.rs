@@ -13,7 +13,7 @@ mod lineage;
 mod sightings;
 
 use crate::commit::{LedgerCall, LedgerReply};
-use crate::ec2::{Failure, Mutation, Want};
+use crate::ec2::{Failure, Mutation, Shown, Want};
 use crate::ids::{NodeRef, PodRef, PodUid};
 use crate::interface::Interface;
 use crate::pool::Pool;
@@ -280,9 +280,9 @@ impl PoolMachine {
     }
 
     /// `asked` is when the Describe was sent.
-    pub fn described(&mut self, reply: Result<Vec<Slot>, Failure>, asked: Moment, now: Moment) {
+    pub fn described(&mut self, reply: Result<Shown, Failure>, asked: Moment, now: Moment) {
         self.is_describing = false;
-        self.pool.described(reply.as_deref().map_err(|failure| *failure), asked, now);
+        self.pool.described(reply, asked, now);
     }
 }
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::Pool;
-use crate::ec2::{Action, Failure, Mutation, Want};
-use crate::inventory::Exchange;
+use crate::ec2::{Action, Failure, Mutation, Shown, Want};
+use crate::inventory::{Exchange, Owner};
 use crate::probes::Probe;
 use crate::reserve::Headroom;
 use crate::slot::{Mode, Slot};
@@ -19,31 +19,42 @@ impl Pool {
     }
 
     /// Takes in the ENI's slots, from a Describe that was sent at `asked`.
-    pub fn described(&mut self, reply: Result<&[Slot], Failure>, asked: Moment, now: Moment) {
-        let listing = match reply {
-            Ok(listing) => listing,
+    pub fn described(&mut self, reply: Result<Shown, Failure>, asked: Moment, now: Moment) {
+        let Shown { slots, elastic } = match reply {
+            Ok(shown) => shown,
             Err(failure) => return self.describe_failed(failure, now),
         };
-        let shown = self.interface.slots_in(listing).collect();
+        let shown = self.interface.slots_in(&slots).collect();
         let describe = self.exchange(asked, now);
-        self.inventory.compare(&shown, describe);
+        let owner = if self.knows_every_slot() { Owner::Another } else { Owner::Berth };
+        self.compare(&shown, owner, describe);
         // New slots may be those of the Assign in flight, whose reply spares them the quarantine.
         if !self.mutator.is_assigning() {
-            self.inventory.discover(&shown, describe);
+            self.inventory.discover(&shown, owner, describe);
         }
+        self.inventory.note_elastic_ips(&shown, &elastic, describe);
         // EC2's words for a slot that is already gone are not documented, so the Describe decides.
         if self.mutator.is_idle() && self.backoffs.failure(Action::Unassign) == Some(Failure::Rejected) {
             self.inventory.slots.settle_releasing(&shown, now);
+            self.trust.reads.unsettle(now);
         }
         self.omissions.read(&self.inventory);
         self.trust.reads.describe_succeeded(asked);
+    }
+
+    fn compare(&mut self, shown: &BTreeSet<Slot>, owner: Owner, describe: Exchange) {
+        let has_written_off = self.inventory.compare(shown, owner, describe);
+        // The read may have been stale. If a later one shows the slot, it is still Berth's to give back.
+        if has_written_off {
+            self.trust.reads.unsettle(describe.answered);
+        }
     }
 
     fn describe_failed(&mut self, failure: Failure, now: Moment) {
         self.trust.reads.describe_failed(failure, now, &mut self.rng);
         if failure == Failure::NotFound && self.trust.reads.interface_is_missing() {
             // The ENI is gone, or not visible yet. Either way its slots are withheld.
-            self.inventory.compare(&BTreeSet::new(), self.exchange(now, now));
+            self.compare(&BTreeSet::new(), Owner::Berth, self.exchange(now, now));
             self.omissions.read(&self.inventory);
         }
     }
@@ -51,7 +62,10 @@ impl Pool {
     /// The token that the pool needs next.
     pub fn want(&self, now: Moment) -> Option<Want> {
         let can_begin = !self.has_ended && self.commit.exists() && self.mutator.is_idle();
-        if can_begin { self.outlook().want(now) } else { None }
+        let want = if can_begin { self.outlook().want(now)? } else { return None };
+        // If the reply is lost, whoever reads the ledger next must know that new slots can be Berth's.
+        let is_announced = || self.commit.guarantees(|record| !record.is_complete);
+        (want.action == Action::Unassign || is_announced()).then_some(want)
     }
 
     pub(crate) fn probe(&self, action: Action) -> Option<Probe> {
@@ -110,6 +124,10 @@ impl Pool {
     fn assign_answered(&mut self, kind: Mode, count: usize, listing: &[Slot], now: Moment) {
         let listed: Vec<_> = self.interface.slots_in(listing).collect();
         let assign = self.exchange(self.mutator.granted_at(), now);
+        // A surplus slot may be another's, and only a Describe shows its Elastic IP before its quarantine ends.
+        if listed.iter().filter(|slot| !self.inventory.slots.occupies(slot)).count() > count {
+            self.trust.reads.require(now);
+        }
         let has_new_slots = self.inventory.assigned(&listed, count, assign);
         if has_new_slots {
             self.backoffs.assign_succeeded(kind);
@@ -119,8 +137,10 @@ impl Pool {
     }
 
     fn assign_failed(&mut self, kind: Mode, count: usize, failure: Failure, now: Moment) {
-        // EC2 does not promise that a refused Assign assigned nothing.
-        self.trust.reads.unsettle(now);
+        // EC2 does not promise that an Assign which it began to carry out assigned nothing.
+        if !matches!(failure, Failure::Throttled | Failure::Denied) {
+            self.trust.reads.unsettle(now);
+        }
         self.trust.reads.mutation_failed(failure, now);
         if matches!(failure, Failure::SubnetFull | Failure::NoFreePrefix) {
             self.backoffs.subnet_was_short(kind, count, failure, self.mode(), now, &mut self.rng);

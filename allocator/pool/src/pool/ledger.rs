@@ -19,6 +19,7 @@ impl Pool {
             writer: self.tenure.writer.clone(),
             epoch: vouches.then(|| self.tenure.epoch.clone()),
             holdings: self.inventory.holdings(),
+            is_complete: self.knows_every_slot() && !self.plan.is_short() && !self.mutator.may_add_slots(),
             starved: self.starved(now),
         }
     }

@@ -117,6 +117,9 @@ impl Pool {
         if record.epoch.as_ref() == Some(&self.tenure.epoch) {
             self.trust = Trust::verified(self.tenure.timing, now, &mut self.rng);
             self.inventory.slots.presume_just_assigned(now);
+            if record.is_complete {
+                self.trust.reads.settle();
+            }
         } else {
             self.trust = Trust::unverified(self.tenure.timing, now, &mut self.rng);
         }
@@ -224,6 +227,11 @@ impl Pool {
     /// When a cool-down that starts now ends.
     fn cooled(&self, now: Moment) -> Moment {
         now + self.tenure.timing.cooldown
+    }
+
+    /// Whether a slot that the inventory lacks cannot be Berth's, once any Assign in flight has been answered.
+    fn knows_every_slot(&self) -> bool {
+        self.trust.may_serve() && self.trust.reads.is_settled()
     }
 
     fn is_lost(&self, address: Ipv4Addr) -> bool {

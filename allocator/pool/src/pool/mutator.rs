@@ -47,6 +47,10 @@ impl Mutator {
         matches!(self.stage, Stage::InFlight(Mutation::Assign { .. }))
     }
 
+    pub fn may_add_slots(&self) -> bool {
+        self.is_assigning() || matches!(self.stage, Stage::Granted(_) | Stage::Disowned)
+    }
+
     pub fn granted_at(&self) -> Moment {
         self.granted_at
     }

@@ -85,11 +85,12 @@ impl Pool {
         self.trust.sync_token()
     }
 
-    /// Takes in the node's live pods. Each annotation becomes a claim, whatever EC2 showed.
+    /// Takes in the node's live pods. Each address of theirs becomes a claim, whatever EC2 showed.
     pub fn sync(&mut self, token: Option<SyncToken>, pods: &[LivePod], now: Moment) -> SyncReport {
-        for claim in sync::annotations(pods) {
+        let claims = sync::claims(pods, &self.interface);
+        for claim in &claims {
             self.waiters.leave(&claim.pod.uid);
-            self.inventory.uses.claim(claim.address, claim.pod);
+            self.inventory.uses.claim(claim.address, claim.pod.clone());
         }
         match self.trust.sync_arrived(token) {
             SyncProof::None => {}
@@ -97,6 +98,6 @@ impl Pool {
             SyncProof::First => self.inventory.uses.restart_quarantines(self.cooled(now)),
             SyncProof::Repeated => self.inventory.uses.vet(),
         }
-        SyncReport::new(pods, &self.inventory, |address| self.is_lost(address))
+        SyncReport::new(pods, claims, &self.inventory, |address| self.is_lost(address))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::backoff::Backoff;
 use crate::cause::Cause;
 use crate::ec2::Failure;
-use crate::time::Moment;
+use crate::time::{Moment, Timing};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// About 20 s of retries, in case the ENI is new. After that it is left to the periodic Describe,
@@ -15,7 +15,8 @@ const SECOND_LOOK_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Reads {
-    staleness: Duration,
+    /// A call may land a cool-down late, and a Describe may then lag behind it.
+    settles_within: Duration,
     /// No mutation starts until a Describe that was sent at this time or later has come back.
     required_since: Option<Moment>,
     /// An Assign that nobody saw succeed may have added slots. Only a Describe that is sent after
@@ -32,11 +33,12 @@ pub(super) struct Reads {
 
 impl Reads {
     /// Starts unsettled, because whoever had the ENI before may have had an Assign in flight.
-    pub fn new(staleness: Duration, now: Moment) -> Self {
+    pub fn new(Timing { cooldown, staleness, .. }: Timing, now: Moment) -> Self {
+        let settles_within = cooldown + staleness;
         Self {
-            staleness,
+            settles_within,
             required_since: None,
-            unsettled_until: Some(now + staleness),
+            unsettled_until: Some(now + settles_within),
             may_lag_until: Some(now + staleness),
             backoff: None,
             second_look_at: None,
@@ -57,9 +59,14 @@ impl Reads {
         }
     }
 
-    /// An Assign may have added slots that we were not told of.
+    /// The ENI may have slots of Berth's that the inventory does not hold.
     pub fn unsettle(&mut self, now: Moment) {
-        self.unsettled_until = Some(now + self.staleness);
+        self.unsettled_until = Some(now + self.settles_within);
+    }
+
+    /// The last leader vouches that it had no Assign in flight.
+    pub fn settle(&mut self) {
+        self.unsettled_until = None;
     }
 
     /// Requires a read if the failure shows that the ENI may not be as we think.

@@ -44,7 +44,7 @@ impl Trust {
 
     /// For holdings that an earlier leader of this epoch has checked. They serve without EC2.
     pub fn verified(timing: Timing, now: Moment, rng: &mut fastrand::Rng) -> Self {
-        let reads = Reads::new(timing.staleness, now);
+        let reads = Reads::new(timing, now);
         Self { reads, is_verified: true, is_synced: false, sync_token: Some(SyncToken(rng.u64(..))) }
     }
 

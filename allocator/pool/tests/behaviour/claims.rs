@@ -13,9 +13,9 @@ fn a_freed_address_is_warm_exactly_when_its_cool_down_ends() {
     assert!(!rig.free("web"));
     assert_eq!(rig.pool.cooling().collect::<Vec<_>>(), [(address(0), rig.now + COOLDOWN)]);
     rig.wait(COOLDOWN - TICK);
-    assert_eq!(rig.pool.counts(), Counts { used: 1, warm: 0, cooling: 1, releasing: 0 });
+    assert_eq!(rig.pool.counts(), Counts { used: 1, warm: 0, cooling: 1, releasing: 0, foreign: 0 });
     rig.wait(TICK);
-    assert_eq!(rig.pool.counts(), Counts { used: 1, warm: 1, cooling: 0, releasing: 0 });
+    assert_eq!(rig.pool.counts(), Counts { used: 1, warm: 1, cooling: 0, releasing: 0, foreign: 0 });
     assert_eq!(rig.pool.sync_token(), None);
 }
 
@@ -32,7 +32,7 @@ fn asking_or_syncing_again_makes_no_second_claim() {
 fn a_sync_ends_the_wait_of_an_annotated_pod_and_frees_nothing() {
     let mut rig = Rig::holding(Holdings { claims: vec![claim(0, "unlisted")], ..singles(0, 1, 1) });
     rig.request("web");
-    let report = rig.sync(&[live("web", 1), LivePod { pod: pod("bare"), address: None }]);
+    let report = rig.sync(&[live("web", 1), LivePod { pod: pod("bare"), address: None, reported: None }]);
     assert!(rig.pool.waiters().is_empty());
     assert_eq!(report.unexplained, [claim(0, "unlisted")]);
     assert_eq!(rig.holdings().claims, [claim(0, "unlisted"), claim(1, "web")]);
@@ -123,5 +123,5 @@ fn every_address_of_a_prefix_is_counted_once() {
     holdings.quarantined = slot(Prefix, 0).addresses().skip(5).take(4).collect();
     holdings.releasing = vec![slot(Prefix, 1)];
     let rig = Rig::new(settings(Prefix, 1, 0), 9, holdings);
-    assert_eq!(rig.pool.counts(), Counts { used: 2, warm: 7, cooling: 7, releasing: 16 });
+    assert_eq!(rig.pool.counts(), Counts { used: 2, warm: 7, cooling: 7, releasing: 16, foreign: 0 });
 }

@@ -53,7 +53,7 @@ fn a_missing_prefix_returns_in_quarantine_if_it_has_a_pod_and_is_given_up_if_not
     };
     let mut rig = Rig::holding(missing(1));
     rig.describe(&[slot(Prefix, 0)]);
-    assert_eq!(rig.pool.counts(), Counts { used: 1, warm: 0, cooling: 15, releasing: 0 });
+    assert_eq!(rig.pool.counts(), Counts { used: 1, warm: 0, cooling: 15, releasing: 0, foreign: 0 });
     assert_eq!(rig.holdings().held, [slot(Prefix, 0)]);
     let mut rig = Rig::holding(missing(0));
     rig.describe(&[slot(Prefix, 0)]);
@@ -87,7 +87,7 @@ fn a_tombstone_also_lasts_while_an_unassign_can_be_late() {
     let mut pool = Pool::inherit(stored("0", record(tombstone())), tenure, 1, Moment::START);
     for (later, holdings) in [(COOLDOWN - TICK, tombstone()), (COOLDOWN, Holdings::default())] {
         let now = Moment::START + later;
-        pool.described(Ok(&[]), now, now);
+        pool.described(Ok(Shown::default()), now, now);
         assert_eq!(pool.record(now).holdings, holdings);
     }
 }
@@ -119,7 +119,7 @@ fn a_reply_that_lists_more_new_slots_than_were_asked_for_is_quarantined() {
         assert_eq!(rig.mutation(), Some(Mutation::Assign { kind: Secondary, count: 1 }));
         rig.reply(Ok(&(0..listed).map(single).collect::<Vec<_>>()));
         assert_eq!(rig.holdings().quarantined, quarantined);
-        assert!(!rig.pool.wants_describe(rig.now));
+        assert_eq!(rig.pool.wants_describe(rig.now), !quarantined.is_empty());
     }
 }
 

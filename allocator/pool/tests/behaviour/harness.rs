@@ -167,7 +167,7 @@ impl Harness {
     }
 
     pub fn describe(&mut self, shown: &[Slot]) {
-        self.machine.described(Ok(shown.to_vec()), self.now, self.now);
+        self.machine.described(Ok(shown.into()), self.now, self.now);
         self.settle();
     }
 

@@ -9,6 +9,8 @@ use crate::harness::{Harness, given, sealed, witness_of};
 use crate::rig::*;
 
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
+/// An Assign may land a cool-down late, and a Describe may then lag behind it.
+const SETTLING: Duration = COOLDOWN.saturating_add(STALENESS);
 
 impl Rig {
     fn call(&mut self) -> Option<LedgerCall> {
@@ -188,27 +190,27 @@ fn a_draining_ledger_goes_when_nothing_is_left_and_nothing_can_still_appear() {
         rig.describe(&holdings.held);
         matches!(rig.call(), Some(LedgerCall::Delete(_)))
     };
-    assert!(is_deleted(true, Holdings::default(), STALENESS + TICK));
-    assert!(!is_deleted(true, Holdings::default(), STALENESS));
-    assert!(!is_deleted(false, Holdings::default(), STALENESS + TICK));
-    assert!(!is_deleted(true, singles(0, 1, 0), STALENESS + TICK));
+    assert!(is_deleted(true, Holdings::default(), SETTLING + TICK));
+    assert!(!is_deleted(true, Holdings::default(), SETTLING));
+    assert!(!is_deleted(false, Holdings::default(), SETTLING + TICK));
+    assert!(!is_deleted(true, singles(0, 1, 0), SETTLING + TICK));
     assert!(!is_deleted(
         true,
         Holdings { claims: vec![claim(0, "web")], ..Holdings::default() },
-        STALENESS + TICK
+        SETTLING + TICK
     ));
 }
 
 #[test]
 fn a_draining_ledger_waits_for_an_assign_in_flight_and_for_what_a_failed_one_may_have_added() {
     let mut rig = Rig::holding(Holdings::default());
-    rig.wait(STALENESS + TICK);
+    rig.wait(SETTLING + TICK);
     assert!(rig.mutation().is_some());
     rig.pool.deregister(&node().uid, rig.now);
     rig.describe(&[]);
     rig.store();
     rig.reply(Err(Failure::Unknown));
-    rig.wait(STALENESS);
+    rig.wait(SETTLING);
     rig.describe(&[]);
     rig.store();
     rig.wait(TICK);
@@ -247,7 +249,7 @@ fn a_record_that_no_allocator_would_write_is_refused() {
     );
     let sound = record(Holdings { quarantined: vec![address(1)], ..singles(1, 2, 1) });
     assert_eq!(sound.check(), Ok(()));
-    assert_eq!(sound.counts(), Counts { used: 1, warm: 1, cooling: 2, releasing: 0 });
+    assert_eq!(sound.counts(), Counts { used: 1, warm: 1, cooling: 2, releasing: 0, foreign: 0 });
     assert_eq!(sound.warm_addresses(), [address(2)]);
 }
 
@@ -279,7 +281,7 @@ fn a_claim_of_an_earlier_epoch_is_told_only_after_a_write_in_this_one() {
     let mut harness = Harness::inheriting(&ledger, &witness_of(&[&ledger])).unwrap();
     let caller = harness.request("old");
     harness.sync(&[]);
-    harness.machine.described(Ok((0..3).map(single).collect()), harness.now, harness.now);
+    harness.machine.described(Ok([0, 1, 2].map(single)[..].into()), harness.now, harness.now);
     let (write, seal) = harness.poll().unwrap();
     assert_eq!(harness.answer_to(caller), None);
 

@@ -4,6 +4,7 @@ mod callers;
 mod churning;
 mod claims;
 mod describes;
+mod foreign;
 mod growing;
 mod harness;
 mod lasting_states;

@@ -246,7 +246,7 @@ fn after_an_abrupt_start_only_ledgers_of_this_epoch_keep_their_warm_addresses() 
             harness.sync(&[]);
             assert_eq!(
                 harness.machine.pool().counts(),
-                Counts { used: 1, warm, cooling: 1 - warm, releasing: 0 }
+                Counts { used: 1, warm, cooling: 1 - warm, releasing: 0, foreign: 0 }
             );
             assert_eq!(harness.outside_changes, 0);
         }

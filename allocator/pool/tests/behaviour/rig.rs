@@ -65,7 +65,7 @@ pub fn claim(index: usize, name: &str) -> Claim {
 }
 
 pub fn live(name: &str, index: usize) -> LivePod {
-    LivePod { pod: pod(name), address: Some(address(index)) }
+    LivePod { pod: pod(name), address: Some(address(index)), reported: None }
 }
 
 pub fn interface() -> Interface {
@@ -95,6 +95,7 @@ pub fn record(holdings: Holdings) -> Record {
         writer: "before".into(),
         epoch: Some("epoch".into()),
         holdings,
+        is_complete: false,
         starved: None,
     }
 }
@@ -161,7 +162,7 @@ impl Rig {
 
     /// A Describe that is sent and answered now.
     pub fn describe(&mut self, shown: &[Slot]) {
-        self.pool.described(Ok(shown), self.now, self.now);
+        self.pool.described(Ok(shown.into()), self.now, self.now);
         self.pool.advance(self.now);
     }
 

@@ -86,7 +86,7 @@ fn a_draining_pool_releases_what_is_idle() {
         let held = holdings.held.clone();
         let mut rig = Rig::new(settings, 9, holdings);
         assert!(rig.pool.deregister(&node().uid, rig.now));
-        rig.pool.described(Ok(&held), rig.now, rig.now);
+        rig.pool.described(Ok(held[..].into()), rig.now, rig.now);
         assert_eq!(change(&mut rig), expected);
     }
 }

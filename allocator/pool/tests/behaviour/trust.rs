@@ -71,7 +71,7 @@ fn a_describe_that_was_sent_before_the_doubt_does_not_end_it() {
     assert!(rig.mutation().is_some());
     rig.reply(Err(Failure::Unknown));
     rig.wait(RELEASE_DELAY);
-    rig.pool.described(Ok(&[]), sent, rig.now);
+    rig.pool.described(Ok(Shown::default()), sent, rig.now);
     assert!(rig.pool.wants_describe(rig.now));
     assert_eq!(rig.wanted_action(), None);
     rig.describe(&[]);

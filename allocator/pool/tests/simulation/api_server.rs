@@ -46,6 +46,7 @@ impl World {
             None => Edition { uid: unique.as_str().into(), generation: 1 },
         };
         let ledger = Ledger { stored: Stored { version: Version(unique), record }, edition, seal };
+        self.note_what_is_left_alone(node, &ledger.stored.record);
         self.store(node, Some(ledger.clone()));
         ledger
     }

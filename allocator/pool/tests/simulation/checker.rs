@@ -10,17 +10,21 @@ use std::net::Ipv4Addr;
 
 use berth_pool::{Cause, Claim, Failure, Holdings, Ledger, Mode, Pool, Record, Slot, Waiter};
 
-use crate::world::{COOLDOWN, Count, Loss, Millis, Node, Pod, SETTLED_AT, SKEW_PERCENT, World, serial_of};
+use crate::world::{
+    COOLDOWN, Count, ENDS_AT, Loss, Millis, Node, Pod, SETTLED_AT, SKEW_PERCENT, World, serial_of,
+};
 
 /// The cool-down as the fastest clock measures it.
 const SHORTEST_COOLDOWN: Millis = COOLDOWN * 100 / (100 + SKEW_PERCENT) - 1;
 const WARM_IN_FALLBACK: usize = 3;
 
-/// The slots of the node's ENI in which its ledger has no claim.
+/// The slots of the node's ENI in which its ledger has no claim, and which it does not leave alone.
 fn idle_slots(node: &Node) -> Vec<Slot> {
     let claims = || node.record().into_iter().flat_map(|record| &record.holdings.claims);
     let is_idle = |slot: &Slot| !claims().any(|claim| slot.addresses().contains(&claim.address));
-    node.eni.slots().iter().copied().filter(is_idle).collect()
+    let is_left_alone =
+        |slot: &Slot| node.record().is_some_and(|it| it.holdings.left_alone().any(|it| it == *slot));
+    node.eni.slots().iter().copied().filter(|slot| is_idle(slot) && !is_left_alone(slot)).collect()
 }
 
 fn claims_of(pod: &Pod, ledger: &Ledger) -> impl Iterator<Item = Ipv4Addr> {
@@ -218,12 +222,15 @@ impl World {
     /// Once all has settled, the only mutation left is the probe of a subnet that is short.
     pub fn check_mutation_is_needed(&self, node: usize, failure: Option<Failure>) {
         let is_probe = matches!(failure, Some(Failure::SubnetFull | Failure::NoFreePrefix));
-        assert!(self.now < SETTLED_AT || is_probe, "node {node} still changes its ENI");
+        assert!(!(SETTLED_AT..=ENDS_AT).contains(&self.now) || is_probe, "node {node} still changes its ENI");
     }
 
     /// Once all has settled there is one writer, so a read shows that it took its own write for another's.
     pub fn check_read_is_needed(&self, node: usize) {
-        assert!(self.now < SETTLED_AT, "the ledger of node {node} is read for no reason");
+        assert!(
+            !(SETTLED_AT..=ENDS_AT).contains(&self.now),
+            "the ledger of node {node} is read for no reason"
+        );
     }
 }
 

@@ -21,6 +21,7 @@ impl World {
         self.lease_is_held = true;
         self.hand_over_at = None;
         let serial = self.next_serial();
+        self.evidence.tenures.push((serial, self.now));
         let clock = Clock::choose(&mut self.rng);
         self.begin_tenure(serial, clock, Witness::new(TIMING.staleness), warm);
     }
@@ -223,7 +224,7 @@ impl World {
             Outcome::Ec2(Ec2Call::Describe { asked }, reply) => driver.machine.described(reply, asked, now),
             Outcome::Ec2(Ec2Call::Mutate(mutation), reply) => {
                 self.share_outcome(origin.allocator, &mutation, reply.as_ref().err().copied());
-                driver.machine.mutation_ended(reply, now);
+                driver.machine.mutation_ended(reply.map(|shown| shown.slots), now);
             }
             Outcome::Withheld => driver.machine.mutation_withheld(),
             Outcome::Turn => self.take_turn(&mut driver, now),

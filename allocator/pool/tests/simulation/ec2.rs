@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_pool::{Failure, Mode, Mutation, Slot};
+use berth_pool::{Failure, Mode, Mutation, Record, Shown, Slot};
 
 use crate::world::*;
 
@@ -23,7 +23,12 @@ impl World {
         } else {
             match &call {
                 Ec2Call::Describe { .. } => Ok(self.describe(node)),
-                Ec2Call::Mutate(Mutation::Assign { kind, count }) => self.assign(node, *kind, *count),
+                Ec2Call::Mutate(Mutation::Assign { kind, count }) => {
+                    let before = self.nodes[node].eni.slots().clone();
+                    let reply = self.assign(node, *kind, *count);
+                    self.note_assign(request, &before);
+                    reply
+                }
                 Ec2Call::Mutate(Mutation::Unassign(slots)) => {
                     let was_frozen = self.now - request.sent > LATEST_EFFECT;
                     self.unassign(node, slots, was_frozen)
@@ -33,7 +38,11 @@ impl World {
         if is_mutation {
             self.check_mutation_is_needed(node, reply.as_ref().err().copied());
         }
-        self.reply(request, Outcome::Ec2(call, reply));
+        let with_elastic_ips = |slots: Vec<Slot>| {
+            let has_one = |slot: &Slot| self.others.get(slot).is_some_and(|it| it.has_elastic_ip);
+            Shown { elastic: slots.iter().copied().filter(has_one).collect(), slots }
+        };
+        self.reply(request, Outcome::Ec2(call, reply.map(with_elastic_ips)));
     }
 
     fn describe(&mut self, node: usize) -> Vec<Slot> {
@@ -55,7 +64,10 @@ impl World {
             Mode::Secondary => Slot::single(address(host)),
             Mode::Prefix => Slot::prefix_around(address(host)),
         });
-        let is_taken = |address| self.nodes.iter().any(|node| node.eni.holds(address));
+        let is_taken = |address| {
+            self.others.contains_key(&Slot::single(address))
+                || self.nodes.iter().any(|node| node.eni.holds(address))
+        };
         slots.filter(move |slot| !slot.addresses().any(is_taken))
     }
 
@@ -89,6 +101,10 @@ impl World {
                 if was_frozen {
                     self.evidence.excuse(slot);
                 }
+                if !was_frozen {
+                    self.check_is_berths(node, slot);
+                }
+                self.others.remove(&slot);
                 self.check_release(slot);
                 self.totals.add(Count::SlotsReleased);
                 self.nodes[node].eni.change(self.now, |slots| slots.retain(|held| *held != slot));
@@ -98,6 +114,21 @@ impl World {
             return Ok(Vec::new());
         }
         Err(if self.faults.vague_errors { Failure::Rejected } else { Failure::NotAssigned })
+    }
+
+    /// Half of such addresses have an Elastic IP from the start.
+    pub fn assign_as_administrator(&mut self, node: usize) -> Option<Slot> {
+        let before = self.nodes[node].eni.slots().clone();
+        let ghosts = self.nodes[node].eni.ghosts(self.now);
+        _ = self.assign(node, Mode::Secondary, 1);
+        let &slot = self.nodes[node].eni.slots().difference(&before).next()?;
+        let is_listed = |record: &Record| {
+            [&record.holdings.held, &record.holdings.releasing].iter().any(|it| it.contains(&slot))
+        };
+        let was_just_berths = ghosts.contains(&slot) || self.nodes[node].record().is_some_and(is_listed);
+        let has_elastic_ip = self.rng.bool();
+        self.others.insert(slot, OthersAddress { has_elastic_ip, was_just_berths, is_known: false });
+        Some(slot)
     }
 
     pub fn unassign_as_outsider(&mut self, node: usize) {

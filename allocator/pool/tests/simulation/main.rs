@@ -13,6 +13,7 @@ mod driver;
 mod ec2;
 mod mishaps;
 mod network;
+mod others;
 mod reconcilers;
 mod restores;
 mod run;

@@ -1,6 +1,6 @@
 //! What befalls the cluster: crashes, rivals, changes of settings, and nodes that come and go.
 
-use berth_pool::{Advice, Interface, Mode, NodeRef, Settings};
+use berth_pool::{Advice, Interface, Mode, NodeRef, Settings, Slot};
 
 use crate::world::*;
 
@@ -22,7 +22,7 @@ impl World {
             7 => self.change_settings(),
             8 => self.toggle_management(node),
             9 => self.replace_instance(node),
-            10 => drop(self.assign(node, Mode::Secondary, 1)),
+            10 => drop(self.assign_as_administrator(node)),
             11 | 12 if self.faults.outsiders => self.unassign_as_outsider(node),
             13 | 14 => self.advise_at_random(node),
             15 => self.delete_ledger(node),
@@ -95,7 +95,11 @@ impl World {
         let waiting: Vec<_> = waiting.map(|(serial, pod)| (*serial, pod.node)).collect();
         for (pod, node) in waiting {
             let on_eni = self.nodes[node].eni.slots().iter().flat_map(|slot| slot.addresses());
-            let free: Vec<_> = on_eni.filter(|address| self.is_reusable(*address)).collect();
+            let free: Vec<_> = on_eni
+                .filter(|address| {
+                    self.is_reusable(*address) && !self.others.contains_key(&Slot::single(*address))
+                })
+                .collect();
             if let Some(address) = self.rng.choice(free)
                 && self.rng.bool()
             {

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use berth_pool::{Answer, LivePod, PodRef, SyncReport, SyncToken};
+use berth_pool::{Answer, LivePod, PodRef, Slot, SyncReport, SyncToken};
 
 use crate::world::{Count, Event, Input, Pod, World, serial_of};
 
@@ -102,7 +102,11 @@ impl World {
 
     pub fn list_pods(&mut self, allocator: usize, node: usize, token: Option<SyncToken>) {
         let residents = self.pods.values().filter(|pod| pod.node == node);
-        let live = residents.map(|pod| LivePod { pod: pod.identity.clone(), address: pod.annotation });
+        let live = residents.map(|pod| LivePod {
+            pod: pod.identity.clone(),
+            address: pod.annotation,
+            reported: None,
+        });
         self.send(Input::Sync(token, live.collect()).to(allocator, node));
     }
 
@@ -127,11 +131,13 @@ impl World {
             return;
         }
         pod.annotation = Some(address);
+        let node = pod.node;
         self.totals.add(Count::PodsServed);
         if pod.unrequested {
             self.totals.add(Count::UnrequestedPodsServed);
         }
         self.check_annotation_is_the_same(serial, address);
         self.check_reuse(serial, address);
+        self.check_is_berths(node, Slot::single(address));
     }
 }

@@ -53,6 +53,7 @@ impl World {
             writer: "elsewhere".into(),
             epoch: Some(self.epoch.to_string().into()),
             holdings: Holdings { held: node.eni.slots().iter().copied().collect(), ..Holdings::default() },
+            is_complete: true,
             starved: None,
         };
         let seal = Seal {

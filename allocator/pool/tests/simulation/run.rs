@@ -1,6 +1,6 @@
 //! One run: a phase of faults, in which safety is checked, and a healed one, in which all must settle.
 
-use crate::world::{Count, ENDS_AT, Event, HEALS_AT, Millis, Totals, World};
+use crate::world::{Count, ENDS_AT, EPILOGUE, Event, HEALS_AT, Millis, Totals, World};
 
 pub fn run(seed: u64, trace: bool) -> Totals {
     let mut world = World::new(seed, trace);
@@ -16,6 +16,9 @@ pub fn run(seed: u64, trace: bool) -> Totals {
     world.heal();
     run_until(&mut world, ENDS_AT);
     world.check_convergence();
+    let others_addresses = world.add_addresses_at_rest();
+    run_until(&mut world, ENDS_AT + EPILOGUE);
+    world.check_are_left_alone(&others_addresses);
     world.totals
 }
 

@@ -2,14 +2,34 @@
 
 use anyhow::Context;
 use berth_platform::pod::{PodFacts, SlimPod};
-use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::cluster::{Cluster, Events, Node, Pool, Regime};
 
 const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
+
+#[derive(Deserialize)]
+struct WithStatus {
+    #[serde(default)]
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+pub struct PodStatus {
+    pub phase: Option<String>,
+    pub reason: Option<String>,
+    conditions: Option<Vec<PodCondition>>,
+}
+
+#[derive(Deserialize)]
+struct PodCondition {
+    #[serde(rename = "type")]
+    type_: String,
+    reason: Option<String>,
+    message: Option<String>,
+}
 
 pub struct Case {
     pub pod: PodFacts,
@@ -25,10 +45,10 @@ pub struct Case {
 
 impl Case {
     pub async fn read(cluster: &Cluster, namespace: &str, name: &str) -> anyhow::Result<Self> {
-        let found: Option<Value> =
+        let found: Option<Box<RawValue>> =
             cluster.find(&format!("/api/v1/namespaces/{namespace}/pods"), name).await?;
         let absent = || format!("there is no pod {name} in the namespace {namespace}: name its own with -n");
-        let mut case = Self::of(&found.with_context(absent)?)?;
+        let mut case = Self::of(found.with_context(absent)?.get())?;
         let webhook;
         (case.regime, case.events, webhook) = tokio::try_join!(
             Regime::read(cluster),
@@ -43,10 +63,10 @@ impl Case {
     }
 
     /// With nothing known but the pod.
-    pub fn of(pod: &Value) -> anyhow::Result<Self> {
+    pub fn of(json: &str) -> anyhow::Result<Self> {
         Ok(Self {
-            pod: PodFacts::from(SlimPod::deserialize(pod)?),
-            status: Option::deserialize(&pod["status"])?.unwrap_or_default(),
+            pod: PodFacts::from(serde_json::from_str::<SlimPod>(json)?),
+            status: serde_json::from_str::<WithStatus>(json)?.status,
             events: Events::default(),
             regime: Regime::default(),
             has_webhook: false,

@@ -153,7 +153,8 @@ mod tests {
     fn case(status: Value) -> Case {
         let container = json!({"resources": {"limits": {ADDRESS: "1"}}});
         let spec = json!({"nodeName": "node", "containers": [container]});
-        let mut case = Case::of(&json!({"metadata": {}, "spec": spec, "status": status})).unwrap();
+        let mut case =
+            Case::of(&json!({"metadata": {}, "spec": spec, "status": status}).to_string()).unwrap();
         let metadata = json!({"labels": {"kubernetes.io/os": "windows"}});
         let node: SlimNode =
             from_value(json!({"metadata": metadata, "spec": {"providerID": "i-1"}})).unwrap();

@@ -71,11 +71,10 @@ rules:
   verbs: [get, list, watch, update]
 {{- end }}
 
-{{/* For a ClusterRole. A Berth in another namespace shows by its allocator's Lease. */}}
+{{/* For a ClusterRole. The Installation says which of several Berths serves. */}}
 {{- define "berth.rules.installations" -}}
-- apiGroups: [coordination.k8s.io]
-  resources: [leases]
-  resourceNames: [berth-allocator]
+- apiGroups: [berth.internal]
+  resources: [installations]
   verbs: [list, watch]
 {{- end }}
 

@@ -3,6 +3,7 @@
 {{- $wanted := dict
   "nodeaddresspools" .Values.crds.nodeAddressPool
   "addresspolicies" (dig "addressPolicy" true .Values.crds)
+  "installations" (dig "installation" true .Values.crds)
   "cninodes" .Values.crds.cniNode
   "podchaperons" (and .Values.chaperon.enabled .Values.crds.podChaperon)
 }}

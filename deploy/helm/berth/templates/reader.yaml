@@ -8,7 +8,7 @@ rules:
     resources: [pods, nodes, events]
     verbs: [get, list]
   - apiGroups: [berth.internal]
-    resources: [nodeaddresspools, addresspolicies]
+    resources: [nodeaddresspools, addresspolicies, installations]
     verbs: [get, list]
   - apiGroups: [vpcresources.k8s.aws]
     resources: [cninodes]
@@ -20,7 +20,7 @@ rules:
       {{- range list "allocator" "node-reconciler" "pod-reconciler" "cninode-reconciler" "certifier" "chaperon" }}
       - berth-{{ . }}
       {{- end }}
-    verbs: [get, list]
+    verbs: [get]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: {{ include "berth.configMap" . | splitList "/" | last | list "amazon-vpc-cni" | uniq | toJson }}

@@ -4,6 +4,8 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use berth_proto::v1;
+use ipnet::Ipv4Net;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 
 use crate::names::ADDRESS;
@@ -13,6 +15,8 @@ pub const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 /// Selects those of them that are bound.
 pub const LIVE: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
+
+pub(super) const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 
 /// Even if each of these characters is escaped, the remedy still fits into the event.
 const LONGEST_QUOTE: usize = 48;
@@ -37,6 +41,14 @@ pub struct PodFacts {
     /// On Windows, containerd calls the CNI plugin for every other pod, even one with `hostNetwork`.
     pub is_host_process: bool,
     pub is_terminating: bool,
+    /// When a terminating pod's grace period ends. `None` once it has been force-deleted.
+    pub grace_ends: Option<Timestamp>,
+    /// It is terminating, and the kubelet has reported a sandbox.
+    pub is_stopping: bool,
+    /// The address that the kubelet reports, if that is neither the annotation's nor the host's.
+    pub reported_address: Option<Ipv4Addr>,
+    /// It mirrors a static pod, which may be running already, and the kubelet has yet to say.
+    pub is_unreported_mirror: bool,
 }
 
 /// What a pod says of where it should run.
@@ -61,12 +73,12 @@ pub(super) struct Toleration {
 impl Placement {
     /// `owners` are kinds. A pod `chooses_nodes` by a selector, required affinity, `spec.os` or its own `nodeName`.
     pub(super) fn new<'a>(
-        mut owners: impl Iterator<Item = &'a str>,
+        mut owners: impl Iterator<Item = &'a [u8]>,
         chooses_nodes: bool,
         tolerations: &[Toleration],
     ) -> Self {
         let mut words = tolerations.iter().flat_map(|toleration| [&toleration.key, &toleration.value]);
-        if owners.any(|kind| kind == "DaemonSet") {
+        if owners.any(|kind| kind == b"DaemonSet") {
             Self::DaemonSet
         } else if chooses_nodes || words.any(|word| word.to_ascii_lowercase().contains("windows")) {
             Self::Chosen
@@ -77,8 +89,16 @@ impl Placement {
 }
 
 impl PodFacts {
-    pub(super) fn at_version(self, version: &str) -> Self {
-        Self { version: self.lacks_address().then(|| version.into()), ..self }
+    /// Adds the facts that are kept only while they matter. `pod_ip` is empty on the host's network.
+    pub(super) fn with(self, version: &str, pod_ip: &str) -> Self {
+        let reported_address =
+            pod_ip.parse().ok().filter(|reported| self.parsed_address() != Some(*reported));
+        let is_stopping = self.is_terminating && !pod_ip.is_empty();
+        Self { version: self.lacks_address().then(|| version.into()), reported_address, is_stopping, ..self }
+    }
+
+    pub fn is_force_deleted(&self) -> bool {
+        self.is_terminating && self.grace_ends.is_none()
     }
 
     pub fn is_bound(&self) -> bool {
@@ -105,16 +125,18 @@ impl PodFacts {
         before_length.trim().parse().ok()
     }
 
-    /// What to tell the owner of a pod whose annotation is no address. Berth never overwrites one.
+    /// The annotation, if the Windows CNI plugin would refuse it. An address without its prefix length is such.
+    pub fn invalid_address(&self) -> Option<&str> {
+        self.address.as_deref().filter(|annotation| annotation.parse::<Ipv4Net>().is_err())
+    }
+
+    /// What to tell the owner of such a pod. Berth never overwrites an annotation.
     pub fn invalid_address_note(&self) -> Option<String> {
-        let annotation = self.address.as_deref()?;
-        if self.is_terminating || self.parsed_address().is_some() {
-            return None;
-        }
+        let annotation = self.invalid_address().filter(|_| !self.is_terminating)?;
         let quoted: String = annotation.chars().take(LONGEST_QUOTE).collect();
         let ellipsis = if quoted.len() < annotation.len() { "..." } else { "" };
         Some(format!(
-            "The annotation {ADDRESS} is {quoted:?}{ellipsis}, which is not an IPv4 address. Berth does not \
+            "The annotation {ADDRESS} is {quoted:?}{ellipsis}, which is not an IPv4 address with a prefix length. Berth does not \
              overwrite it. Delete the pod so that its replacement gets an address, and find what wrote the \
              value."
         ))
@@ -154,10 +176,10 @@ mod tests {
 
     #[test]
     fn only_an_annotation_that_is_no_address_is_reported() {
-        for sound in ["", "10.0.1.7/19", "10.0.1.7"] {
+        for sound in ["", "10.0.1.7/19"] {
             assert_eq!(note_for(sound), None);
         }
-        for invalid in ["banana", "10.0.1.256/19", "fd00::7/64"] {
+        for invalid in ["banana", "10.0.1.7", " 10.0.1.7/19", "10.0.1.7/33", "10.0.1.256/19", "fd00::7/64"] {
             assert!(note_for(invalid).unwrap().contains(&format!("is \"{invalid}\", which")));
         }
     }

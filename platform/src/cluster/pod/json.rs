@@ -42,8 +42,10 @@ impl From<Json> for SlimPod {
         let chooses_nodes = spec.node_selector.is_some()
             || spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution.is_some()
             || spec.os.is_some()
-            || metadata.managed_fields.iter().any(|entry| entry.fields_v1.spec.node_name.is_some());
-        let owners = metadata.owner_references.iter().map(|owner| owner.kind.as_str());
+            || metadata.managed_fields.iter().any(ManagedFields::has_node_name);
+        let owners = metadata.owner_references.iter().map(|owner| owner.kind.as_bytes());
+        let has_grace = metadata.deletion_grace_period_seconds > 0;
+        let uid = Some(metadata.uid.clone());
         let facts = PodFacts {
             placement: Placement::new(owners, chooses_nodes, &spec.tolerations),
             request: containers.request(),
@@ -55,11 +57,17 @@ impl From<Json> for SlimPod {
             namespace: metadata.namespace.into(),
             name: metadata.name.into(),
             node: spec.node_name.into(),
+            grace_ends: metadata.deletion_timestamp.filter(|_| has_grace).and_then(|time| time.parse().ok()),
+            is_unreported_mirror: metadata.annotations.mirror.is_some() && status.start_time.is_none(),
             version: None,
+            reported_address: None,
+            is_stopping: false,
         };
         Self {
-            facts: facts.at_version(&metadata.resource_version),
+            facts: facts
+                .with(&metadata.resource_version, if spec.host_network { "" } else { &status.pod_ip }),
             metadata: ObjectMeta {
+                uid,
                 resource_version: Some(metadata.resource_version),
                 ..ObjectMeta::default()
             },
@@ -84,28 +92,39 @@ struct Metadata {
     namespace: String,
     uid: String,
     resource_version: String,
-    deletion_timestamp: Option<IgnoredAny>,
-    annotations: AddressEntry,
+    deletion_timestamp: Option<String>,
+    deletion_grace_period_seconds: i64,
+    annotations: Entries,
     owner_references: Vec<Owner>,
     managed_fields: Vec<ManagedFields>,
 }
 
-/// The one entry that matters in a map of annotations, or of limits.
+/// The entries that matter in a map of annotations, or of limits.
 #[derive(Default, Deserialize)]
-struct AddressEntry {
+struct Entries {
     #[serde(rename = "vpc.amazonaws.com/PrivateIPv4Address")]
     address: Option<String>,
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    mirror: Option<IgnoredAny>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Owner {
     kind: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct ManagedFields {
+pub struct ManagedFields {
     fields_v1: ManagedPod,
+}
+
+impl ManagedFields {
+    /// Whether this manager created the pod on its node. The API server records none for a Binding.
+    pub fn has_node_name(&self) -> bool {
+        self.fields_v1.spec.node_name.is_some()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -116,7 +135,6 @@ struct ManagedPod {
 
 #[derive(Default, Deserialize)]
 struct ManagedSpec {
-    /// The API server records no manager for a `nodeName` that a Binding set.
     #[serde(rename = "f:nodeName")]
     node_name: Option<IgnoredAny>,
 }
@@ -125,6 +143,7 @@ struct ManagedSpec {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     node_name: String,
+    host_network: bool,
     node_selector: Option<IgnoredAny>,
     affinity: Affinity,
     os: Option<IgnoredAny>,
@@ -176,11 +195,15 @@ struct WindowsOptions {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Resources {
-    limits: AddressEntry,
+    limits: Entries,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Status {
     phase: String,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
+    #[serde(rename = "startTime")]
+    start_time: Option<IgnoredAny>,
 }

@@ -6,7 +6,7 @@
 use crate::kubernetes::{Lister, Page};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderValue, StatusCode};
-use kube::api::{ListParams, ObjectList, Request};
+use kube::api::{ListParams, Request};
 use kube::client::Body;
 use kube::core::Status;
 use kube::{Client, Error};
@@ -53,12 +53,11 @@ fn read_protobuf(code: StatusCode, body: Bytes) -> kube::Result<Page<PodFacts>> 
 }
 
 fn read_json(code: StatusCode, body: Bytes) -> kube::Result<Page<PodFacts>> {
-    let text = String::from_utf8(body.into()).map_err(Error::FromUtf8)?;
+    let text = String::from_utf8_lossy(&body);
     if code.is_client_error() || code.is_server_error() {
         return Err(Error::Api(json_status(code, &text).boxed()));
     }
-    let list: ObjectList<SlimPod> = serde_json::from_str(&text).map_err(Error::SerdeError)?;
-    Ok(Page::from(list))
+    Page::from_json::<SlimPod>(&text)
 }
 
 /// A proxy may answer in plain text. That gets the reason which kube gives it in every other call.

@@ -7,5 +7,5 @@ mod lister;
 mod protobuf;
 
 pub use facts::{LIVE, Placement, PodFacts, UNFINISHED, Uid, reference};
-pub use json::SlimPod;
+pub use json::{ManagedFields, SlimPod};
 pub use lister::PodLister;

@@ -5,25 +5,31 @@
 
 use std::collections::BTreeMap;
 
+use crate::decode::{Item, Named};
 use crate::kubernetes::Page;
 use crate::names::ADDRESS;
+use jiff::Timestamp;
 use prost::Message;
 use prost::bytes::Bytes;
 use tower::BoxError;
 
 use super::containers::{ContainerFacts, Containers};
-use super::facts::{Placement, PodFacts, Toleration};
+use super::facts::{MIRROR_ANNOTATION, Placement, PodFacts, Toleration};
 
 const MAGIC: &[u8] = b"k8s\0";
 
 /// Decodes the reply to a list that succeeded.
 pub fn page(body: Bytes) -> Result<Page<PodFacts>, BoxError> {
     let list = PodList::decode(unwrap_envelope(body)?)?;
-    Ok(Page {
-        items: list.items.into_iter().map(PodFacts::from).collect(),
-        resource_version: list.metadata.resource_version,
-        continue_token: list.metadata.continue_token,
-    })
+    let pods: Result<Vec<_>, _> = list.items.into_iter().map(pod).collect();
+    Ok(Page::new(pods?, list.metadata.resource_version, list.metadata.continue_token))
+}
+
+fn pod(encoded: Bytes) -> Result<Item<Pod>, prost::DecodeError> {
+    match Pod::decode(encoded.clone()) {
+        Ok(pod) => Ok(Item(Ok(pod))),
+        Err(problem) => Ok(Item(Err(Named::decode(encoded)?.unreadable(problem)))),
+    }
 }
 
 /// Decodes the reply to a list that failed.
@@ -46,7 +52,7 @@ fn unwrap_envelope(body: Bytes) -> Result<Bytes, BoxError> {
 }
 
 impl From<Pod> for PodFacts {
-    fn from(Pod { metadata, spec }: Pod) -> Self {
+    fn from(Pod { metadata, spec, status }: Pod) -> Self {
         let containers = Containers {
             init: spec.init_containers.iter().map(Container::facts).collect(),
             regular: spec.containers.iter().map(Container::facts).collect(),
@@ -56,7 +62,9 @@ impl From<Pod> for PodFacts {
             || spec.affinity.node_affinity.required.is_some()
             || spec.os.is_some()
             || metadata.managed_fields.iter().any(ManagedFields::has_node_name);
-        let owners = metadata.owner_references.iter().map(|owner| owner.kind.as_str());
+        let owners = metadata.owner_references.iter().map(|owner| &*owner.kind);
+        let graceful =
+            metadata.deletion_timestamp.as_ref().filter(|_| metadata.deletion_grace_period_seconds > 0);
         let facts = Self {
             placement: Placement::new(owners, chooses_nodes, &spec.tolerations),
             request: containers.request(),
@@ -68,9 +76,14 @@ impl From<Pod> for PodFacts {
             namespace: metadata.namespace.into(),
             name: metadata.name.into(),
             node: spec.node_name.into(),
+            grace_ends: graceful.and_then(|time| Timestamp::from_second(time.seconds).ok()),
+            is_unreported_mirror: metadata.annotations.contains_key(MIRROR_ANNOTATION)
+                && status.start_time.is_none(),
             version: None,
+            reported_address: None,
+            is_stopping: false,
         };
-        facts.at_version(&metadata.resource_version)
+        facts.with(&metadata.resource_version, if spec.host_network { "" } else { &status.pod_ip })
     }
 }
 
@@ -97,8 +110,8 @@ struct Status {
 struct PodList {
     #[prost(message, required, tag = "1")]
     metadata: ListMeta,
-    #[prost(message, repeated, tag = "2")]
-    items: Vec<Pod>,
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    items: Vec<Bytes>,
 }
 
 #[derive(Message)]
@@ -109,13 +122,29 @@ struct ListMeta {
     continue_token: String,
 }
 
-/// Without the status, since lists select on the phase.
 #[derive(Message)]
 struct Pod {
     #[prost(message, required, tag = "1")]
     metadata: ObjectMeta,
     #[prost(message, required, tag = "2")]
     spec: PodSpec,
+    #[prost(message, required, tag = "3")]
+    status: PodStatus,
+}
+
+/// Without the phase, since lists select on it.
+#[derive(Message)]
+struct PodStatus {
+    #[prost(string, tag = "6")]
+    pod_ip: String,
+    #[prost(message, optional, tag = "7")]
+    start_time: Option<Time>,
+}
+
+#[derive(Message)]
+struct Time {
+    #[prost(int64, tag = "1")]
+    seconds: i64,
 }
 
 #[derive(Message)]
@@ -128,9 +157,10 @@ struct ObjectMeta {
     uid: String,
     #[prost(string, tag = "6")]
     resource_version: String,
-    /// The time stays encoded, since only its presence matters.
-    #[prost(bytes = "bytes", optional, tag = "9")]
-    deletion_timestamp: Option<Bytes>,
+    #[prost(message, optional, tag = "9")]
+    deletion_timestamp: Option<Time>,
+    #[prost(int64, tag = "10")]
+    deletion_grace_period_seconds: i64,
     #[prost(btree_map = "string, bytes", tag = "12")]
     annotations: Map,
     #[prost(message, repeated, tag = "13")]
@@ -141,8 +171,8 @@ struct ObjectMeta {
 
 #[derive(Message)]
 struct Owner {
-    #[prost(string, tag = "1")]
-    kind: String,
+    #[prost(bytes = "bytes", tag = "1")]
+    kind: Bytes,
 }
 
 #[derive(Message)]
@@ -172,6 +202,8 @@ struct PodSpec {
     node_selector: Vec<Bytes>,
     #[prost(string, tag = "10")]
     node_name: String,
+    #[prost(bool, tag = "11")]
+    host_network: bool,
     #[prost(message, required, tag = "14")]
     security_context: PodSecurityContext,
     #[prost(message, required, tag = "18")]
@@ -379,6 +411,30 @@ mod tests {
             assert_eq!(from_protobuf(&protobuf, b"").placement, expected, "{json}");
             assert_eq!(from_json(json, json!({})).placement, expected);
         }
+    }
+
+    #[test]
+    fn a_pod_that_cannot_be_decoded_is_named_and_spoils_no_other() {
+        let odd = [field(1, &[field(1, b"odd"), field(3, b"shop")].concat()), field(2, &field(10, b"\xff"))];
+        let listed =
+            page(reply("PodList", &[field(2, &odd.concat()), field(2, b"")].concat()).into()).unwrap();
+        assert_eq!((listed.items.len(), listed.unreadable[0].key.as_str()), (1, "shop/odd"));
+    }
+
+    #[test]
+    fn the_kubelets_report_and_the_grace_period_are_the_same_in_protobuf_and_in_json() {
+        let metadata =
+            [field(9, &number(1, 1_700_000_000)), number(10, 600), map_entry(12, MIRROR_ANNOTATION, b"hash")];
+        let encoded = [field(1, &metadata.concat()), field(3, &field(6, b"10.0.1.7"))].concat();
+        let pod = page(reply("PodList", &field(2, &encoded)).into()).unwrap().items.remove(0);
+        let metadata = json!({
+            "deletionTimestamp": "2023-11-14T22:13:20Z",
+            "deletionGracePeriodSeconds": 600,
+            "annotations": {MIRROR_ANNOTATION: "hash"},
+        });
+        let json = json!({"metadata": metadata, "status": {"podIP": "10.0.1.7"}});
+        assert_eq!(pod, serde_json::from_value::<SlimPod>(json).unwrap().into());
+        assert!(pod.is_unreported_mirror && pod.grace_ends.is_some() && pod.reported_address.is_some());
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
-use kube::api::{DeleteParams, PostParams};
+use kube::api::{DeleteParams, PostParams, Request};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -33,21 +33,22 @@ impl LeaseApi {
     /// Fails if anyone has written or deleted `lease` since it was read.
     pub async fn write(&self, mut lease: Lease) -> anyhow::Result<Lease> {
         let params = PostParams::default();
-        if lease.metadata.resource_version.is_some() {
-            return self.call(self.api.replace(self.name, &params, &lease)).await;
-        }
         lease.metadata.name = Some(self.name.to_owned());
-        self.call(self.api.create(&params, &lease)).await
+        let body = serde_json::to_vec(&lease)?;
+        let write = |request: Request| match lease.metadata.resource_version {
+            Some(_) => request.replace(self.name, &params, body),
+            None => request.create(&params, body),
+        };
+        self.call(kubernetes::send(&self.api, write)).await
     }
 
     pub async fn delete(&self) -> anyhow::Result<()> {
-        self.call(self.api.delete(self.name, &DeleteParams::default())).await?;
-        Ok(())
+        self.call(kubernetes::delete(&self.api, self.name, &DeleteParams::default())).await
     }
 
     /// The common deadline of API calls applies as well, so that long flags cannot stall the election.
     async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
-        let reply = timeout(self.call_deadline, kubernetes::call(request)).await;
+        let reply = timeout(self.call_deadline, request).await;
         let reply = reply.context("the API server did not answer in time")?;
         reply.map_err(|error| anyhow::anyhow!(kubernetes::explain(&error)))
     }

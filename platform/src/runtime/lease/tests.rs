@@ -111,7 +111,7 @@ impl Server {
         if !uri.to_string().contains("watch=true") {
             return Json(json!({"metadata": {"resourceVersion": "1"}, "items": []})).into_response();
         }
-        let line = |lease| format!("{}\n", json!({"type": "MODIFIED", "object": lease}));
+        let line = |lease| format!("{{\"type\": \"MODIFIED\", \"object\": {}}}\n", json!(lease));
         Body::from_stream(BroadcastStream::new(writes.subscribe()).map_ok(line)).into_response()
     }
 

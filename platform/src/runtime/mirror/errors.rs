@@ -36,8 +36,6 @@ fn is_lasting(error: &Error) -> bool {
 fn is_unreadable(error: &Error) -> bool {
     match call_error(error) {
         Some(kube::Error::SerdeError(_)) => true,
-        // kube reads an event that it cannot decode as a Status, which then has no code.
-        Some(kube::Error::Api(status)) => status.code == 0 && matches!(error, Error::WatchFailed(_)),
         Some(_) => false,
         None => matches!(error, Error::NoResourceVersion),
     }

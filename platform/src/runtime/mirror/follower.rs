@@ -4,18 +4,20 @@
 //! the watch is retried, since that is the cheaper call.
 
 use std::fmt::Debug;
+use std::io::ErrorKind;
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::stream::BoxStream;
-use kube::api::{ListParams, WatchEvent, WatchParams};
+use futures::stream::{self, BoxStream};
+use futures::{AsyncBufRead, AsyncBufReadExt, StreamExt};
+use kube::api::{ListParams, Request, WatchEvent, WatchParams};
 use kube::runtime::watcher::{Config, Error};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::runtime::kubernetes::{self, Lister, WATCH_SECONDS};
+use crate::runtime::decode::{Item, Unreadable};
+use crate::runtime::kubernetes::{self, Lister, Listing, WATCH_SECONDS};
 use crate::runtime::mirror::errors::{Backoff, is_throttling, needs_list};
 use crate::runtime::mirror::restore;
 
@@ -45,6 +47,8 @@ pub enum Change<T> {
     Listed(Vec<T>),
     Applied(T),
     Deleted(T),
+    /// These are now all the objects that cannot be read. No list has them, yet they are not deleted.
+    Unreadable(Vec<Unreadable>),
 }
 
 /// Follows `api` for ever. A custom kind that the API server does not know has no objects.
@@ -75,7 +79,8 @@ pub async fn follow_with<K, L, T>(
     L: Lister,
     L::Item: From<K>,
 {
-    let mut follower = Follower { api, lister, config, reduce, report, backoff: Backoff::default() };
+    let backoff = Backoff::default();
+    let mut follower = Follower { api, lister, config, reduce, report, backoff, unreadable: Vec::new() };
     loop {
         if let Err(error) = follower.list_and_watch().await {
             follower.back_off(error).await;
@@ -86,19 +91,28 @@ pub async fn follow_with<K, L, T>(
 /// Follows one object. The outer `None` lasts until the first list; the inner one means absent.
 pub fn watch_one<K: Watchable>(api: Api<K>, name: &str) -> watch::Receiver<Option<Option<K>>> {
     let (sender, receiver) = watch::channel(None);
-    let config = Config::default().fields(&format!("metadata.name={name}"));
-    tokio::spawn(follow(api, config, Some, move |change| {
-        let current = match change {
-            Change::Listed(mut objects) => objects.pop(),
-            Change::Applied(object) => Some(object),
-            Change::Deleted(_) => None,
-        };
-        sender.send_replace(Some(current));
-    }));
+    tokio::spawn(follow_one(api, name, move |current| _ = sender.send_replace(Some(current))));
     receiver
 }
 
-type Events<K> = BoxStream<'static, kube::Result<WatchEvent<K>>>;
+/// Reports each state of one object, where `None` means absent. It says nothing while that is unreadable.
+pub fn follow_one<K: Watchable, R: FnMut(Option<K>)>(
+    api: Api<K>,
+    name: &str,
+    mut report: R,
+) -> impl Future<Output = ()> + use<K, R> {
+    let mut is_unreadable = false;
+    let by_name = Config::default().fields(&format!("metadata.name={name}"));
+    follow(api, by_name, Some, move |change| match change {
+        Change::Unreadable(objects) => is_unreadable = !objects.is_empty(),
+        Change::Listed(_) if is_unreadable => {}
+        Change::Listed(mut objects) => report(objects.pop()),
+        Change::Applied(object) => report(Some(object)),
+        Change::Deleted(_) => report(None),
+    })
+}
+
+type Events<K> = BoxStream<'static, kube::Result<WatchEvent<Item<K>>>>;
 
 struct Follower<K, L, Reduce, Report> {
     api: Api<K>,
@@ -107,6 +121,7 @@ struct Follower<K, L, Reduce, Report> {
     reduce: Reduce,
     report: Report,
     backoff: Backoff,
+    unreadable: Vec<Unreadable>,
 }
 
 /// How a watch stopped, when its version is not known to be useless.
@@ -146,11 +161,12 @@ where
             }
         };
         let outcome = kubernetes::visit_list(&self.lister, params, keep).await;
-        let version = outcome.map_err(Error::InitialListFailed)?;
+        let Listing { version, unreadable } = outcome.map_err(Error::InitialListFailed)?;
         if version.is_empty() {
             return Err(Error::NoResourceVersion);
         }
         self.backoff.note_list();
+        self.report_unreadable(unreadable);
         (self.report)(Change::Listed(listed));
         Ok(version)
     }
@@ -225,17 +241,30 @@ where
         }
     }
 
-    fn take_in(&mut self, event: kube::Result<WatchEvent<K>>, version: &mut String) -> Result<(), Error> {
+    fn take_in(
+        &mut self,
+        event: kube::Result<WatchEvent<Item<K>>>,
+        version: &mut String,
+    ) -> Result<(), Error> {
         match event.map_err(Error::WatchFailed)? {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+            WatchEvent::Added(Item(Ok(object))) | WatchEvent::Modified(Item(Ok(object))) => {
                 *version = version_of(&object)?;
                 self.backoff.note_working_watch();
                 self.report_object(object, Change::Applied);
             }
-            WatchEvent::Deleted(object) => {
+            WatchEvent::Deleted(Item(Ok(object))) => {
                 *version = version_of(&object)?;
                 self.report_object(object, Change::Deleted);
             }
+            WatchEvent::Added(Item(Err(object))) | WatchEvent::Modified(Item(Err(object))) => {
+                tracing::warn!(kind = %K::kind(&()), "{object}");
+                version.clone_from(&object.version);
+                let mut unreadable = self.unreadable_but(&object.uid);
+                unreadable.push(object);
+                self.report_unreadable(unreadable);
+            }
+            // There is no item to report. A new list shows that it is gone.
+            WatchEvent::Deleted(Item(Err(_))) => return Err(Error::NoResourceVersion),
             WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
             WatchEvent::Error(status) => return Err(Error::WatchError(status)),
         }
@@ -243,14 +272,27 @@ where
     }
 
     fn report_object(&mut self, object: K, change: fn(T) -> Change<T>) {
+        self.report_unreadable(self.unreadable_but(object.meta().uid.as_deref().unwrap_or_default()));
         if let Some(reduced) = (self.reduce)(object.into()) {
             (self.report)(change(reduced));
+        }
+    }
+
+    fn unreadable_but(&self, uid: &str) -> Vec<Unreadable> {
+        self.unreadable.iter().filter(|object| object.uid != uid).cloned().collect()
+    }
+
+    fn report_unreadable(&mut self, objects: Vec<Unreadable>) {
+        if objects != self.unreadable {
+            self.unreadable.clone_from(&objects);
+            (self.report)(Change::Unreadable(objects));
         }
     }
 
     /// Makes the error known, and waits before the next try.
     async fn back_off(&mut self, error: Error) {
         if is_unknown_custom_kind::<K>(&error) {
+            self.report_unreadable(Vec::new());
             (self.report)(Change::Listed(Vec::new()));
         } else {
             tracing::warn!(kind = %K::kind(&()), %error, "watch interrupted");
@@ -282,8 +324,34 @@ async fn start_watch<K: Watchable>(
     params: &WatchParams,
     version: &str,
 ) -> Result<Events<K>, Error> {
-    let events = api.watch(params, version).await.map_err(Error::WatchStartFailed)?;
-    Ok(events.boxed())
+    let request = Request::new(api.resource_url());
+    let request = if K::metadata_api() {
+        request.watch_metadata(params, version)
+    } else {
+        request.watch(params, version)
+    };
+    let request = request.map_err(|error| Error::WatchStartFailed(kube::Error::BuildRequest(error)))?;
+    let body = api.clone().into_client().request_stream(request).await.map_err(Error::WatchStartFailed)?;
+    Ok(events_in(body))
+}
+
+/// One event a line. kube's own reader ends at bytes that are not UTF-8, and would meet them again in the next watch.
+fn events_in<K: Watchable>(body: impl AsyncBufRead + Send + 'static) -> Events<K> {
+    let lines = stream::unfold(Box::pin(body), |mut body| async move {
+        let mut line = Vec::new();
+        let outcome = body.read_until(b'\n', &mut line).await;
+        let event = match outcome {
+            // A connection that was cut may end within a line.
+            Ok(_) if !line.ends_with(b"\n") => return None,
+            Ok(_) => serde_json::from_str(&String::from_utf8_lossy(&line)).map_err(kube::Error::SerdeError),
+            Err(error) if matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::UnexpectedEof) => {
+                return None;
+            }
+            Err(error) => Err(kube::Error::ReadEvents(error)),
+        };
+        Some((event, body))
+    });
+    lines.boxed()
 }
 
 fn version_of<K: Resource>(object: &K) -> Result<String, Error> {

@@ -7,6 +7,7 @@
 //!   reports both.
 //! - `Controller` starts work during a new list, while its store still holds the old one. A mirror reports
 //!   nothing until the list is whole and in place.
+//! - One object that kube cannot decode stops its whole list or watch. Here it alone becomes unknown.
 //! - kube's store is keyed by name, so it takes a pod's successor for the pod. Here the caller picks the key.
 //! - kube's store holds whole objects, and two of each during a new list. Here each is reduced as it arrives.
 //! - kube's `watcher` always does its own list, in JSON. [`follow_with`] lets the caller do it, so that pods
@@ -21,5 +22,5 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub use follower::{Change, Watchable, follow, follow_with, watch_one};
+pub use follower::{Change, Watchable, follow, follow_one, follow_with, watch_one};
 pub use store::{Mirror, Update, key};

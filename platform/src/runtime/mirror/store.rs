@@ -1,6 +1,6 @@
 //! The map that holds a mirror's items, and works out what each change made different.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -23,19 +23,21 @@ pub fn key<K: Resource>(object: &K) -> String {
 /// A map that some stream of [`Change`]s keeps current.
 pub struct Mirror<Key, T> {
     items: RwLock<HashMap<Key, Arc<T>>>,
+    /// The names and UIDs of objects that cannot be read. Each keeps its last readable state, if it had one.
+    unreadable: RwLock<HashSet<String>>,
     listed: watch::Sender<bool>,
 }
 
 impl<Key, T> Default for Mirror<Key, T> {
     fn default() -> Self {
-        Self { items: RwLock::default(), listed: watch::Sender::new(false) }
+        Self { items: RwLock::default(), unreadable: RwLock::default(), listed: watch::Sender::new(false) }
     }
 }
 
 /// An item's key, its old state and its new state. At least one of the states exists.
 pub type Update<Key, T> = (Key, Option<Arc<T>>, Option<Arc<T>>);
 
-impl<Key: Clone + Eq + Hash, T: PartialEq> Mirror<Key, T> {
+impl<Key: AsRef<str> + Clone + Eq + Hash, T: PartialEq> Mirror<Key, T> {
     /// Returns what differs.
     pub fn apply(&self, change: Change<(Key, T)>) -> Vec<Update<Key, T>> {
         let mut items = self.items.write();
@@ -51,7 +53,11 @@ impl<Key: Clone + Eq + Hash, T: PartialEq> Mirror<Key, T> {
                     updates.push((key.clone(), old, Some(new.clone())));
                 }
                 for (key, vanished) in before {
-                    updates.push((key, Some(vanished), None));
+                    if self.is_unknown(key.as_ref()) {
+                        items.insert(key, vanished);
+                    } else {
+                        updates.push((key, Some(vanished), None));
+                    }
                 }
                 self.listed.send_replace(true);
             }
@@ -64,6 +70,9 @@ impl<Key: Clone + Eq + Hash, T: PartialEq> Mirror<Key, T> {
                 let old = items.remove(&key);
                 updates.push((key, old, None));
             }
+            Change::Unreadable(objects) => {
+                *self.unreadable.write() = objects.into_iter().flat_map(|it| [it.key, it.uid]).collect();
+            }
         }
         updates.retain(|(_, old, new)| old != new);
         updates
@@ -75,6 +84,11 @@ impl<Key: Clone + Eq + Hash, T: PartialEq> Mirror<Key, T> {
         Q: Eq + Hash + ?Sized,
     {
         self.items.read().get(key).cloned()
+    }
+
+    /// Whether this object exists and cannot be read. Its absence from the mirror then proves nothing.
+    pub fn is_unknown(&self, key: &str) -> bool {
+        self.unreadable.read().contains(key)
     }
 
     pub fn items(&self) -> RwLockReadGuard<'_, HashMap<Key, Arc<T>>> {

@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::{Instant, advance, sleep};
 
-use super::{Change, Watchable, follow, follow_with};
+use super::{Change, Mirror, Watchable, follow, follow_with};
 use crate::runtime::kubernetes::{Lister, Page};
 
 const LIST: &str = "limit=500";
@@ -63,8 +63,7 @@ fn error(code: u16) -> Reply {
 }
 
 fn line(kind: &str, object: Value) -> String {
-    let event = json!({"type": kind, "object": object});
-    format!("{event}\n")
+    format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n")
 }
 
 fn event(kind: &str, name: &str, version: &str) -> String {
@@ -179,6 +178,9 @@ impl Run {
 
 fn describe(change: Change<String>) -> String {
     match change {
+        Change::Unreadable(objects) => {
+            format!("unreadable {:?}", objects.iter().map(|object| &object.key).collect::<Vec<_>>())
+        }
         Change::Listed(names) => format!("listed [{}]", names.join(" ")),
         Change::Applied(name) => format!("applied {name}"),
         Change::Deleted(name) => format!("deleted {name}"),
@@ -331,6 +333,32 @@ async fn an_event_that_cannot_be_read_leads_to_a_new_list() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_unreadable_object_stops_no_other_and_is_not_taken_for_deleted() {
+    let odd =
+        |version| json!({"metadata": {"name": "odd", "uid": "u", "resourceVersion": version}, "data": 7});
+    let listed = json!({"metadata": {"resourceVersion": "9"}, "items": [odd("6"), object("later", "7")]});
+    let events = [line("MODIFIED", odd("6")), event("ADDED", "later", "7"), error_event(410)];
+    let script = vec![
+        list(&["odd"], "5"),
+        watch(&events),
+        reply(200, listed.to_string()),
+        watch(&[line("DELETED", odd("10"))]),
+        list(&["later"], "11"),
+    ];
+    let server = Server::new(script);
+    let mirror = Mirror::<String, ()>::default();
+    let mut seen = Vec::new();
+    let report = |change| {
+        let updates = mirror.apply(change).into_iter();
+        seen.extend(updates.map(|(name, _, new)| (name, new.is_some(), mirror.is_unknown("odd"))));
+    };
+    let reduce = |object: ConfigMap| Some((object.name_any(), ()));
+    server.serve(follow(Api::all(server.client()), Config::default(), reduce, report)).await;
+    let expected = [("odd", true, false), ("later", true, true), ("odd", false, false)];
+    assert_eq!(seen, expected.map(|(name, exists, is_unknown)| (name.to_owned(), exists, is_unknown)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_quiet_watch_from_an_undone_version_leads_to_a_new_list() {
     let run = run(vec![list(&["erased"], "50"), quiet_watch(), list(&[], "7"), list(&["new"], "8")]).await;
     assert_eq!(run.changes, ["listed [erased]", "listed [new]"]);
@@ -451,6 +479,7 @@ impl Lister for OwnLister {
     async fn page(&self, _: &ListParams) -> kube::Result<Page<Name>> {
         Ok(Page {
             items: vec![Name("own".to_owned())],
+            unreadable: Vec::new(),
             resource_version: "5".to_owned(),
             continue_token: String::new(),
         })

@@ -82,9 +82,13 @@ async fn malformed_and_oversized_requests_are_refused_and_change_nothing() {
     let before = cluster.ledger_where(&instance, "is full", |it| it["status"]["used"] == 5).await;
     let mut pods = cluster.grpc_as(POD_RECONCILER).await.unwrap();
     let mut nodes = cluster.grpc_as(NODE_RECONCILER).await.unwrap();
-    let assign =
-        |instance: &str, pod| AssignAddressRequest { instance_id: instance.into(), pod, unrequested: false };
-    let live = |uid: &str, address: &str| LivePod { pod: pod(uid), address: address.into() };
+    let assign = |instance: &str, pod| AssignAddressRequest {
+        instance_id: instance.into(),
+        pod,
+        ..Default::default()
+    };
+    let live =
+        |uid: &str, address: &str| LivePod { pod: pod(uid), address: address.into(), ..Default::default() };
     let sync = |pods| SyncPodsRequest { instance_id: instance.clone(), pods, ..Default::default() };
     let register = RegisterNodeRequest { instance_id: instance.clone(), ..Default::default() };
     let malformed = [

@@ -203,7 +203,7 @@ async fn a_watch_that_goes_silent_is_replaced_and_frees_nothing_meanwhile() {
     let request = berth_proto::v1::AssignAddressRequest {
         instance_id: instance.clone(),
         pod: Some(pod),
-        unrequested: false,
+        ..Default::default()
     };
     let mut client = cluster.grpc_as(POD_RECONCILER).await.unwrap();
     let claimed = client.assign_address(request).await.unwrap().into_inner().address;

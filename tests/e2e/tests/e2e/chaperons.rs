@@ -12,6 +12,7 @@ use berth_sandbox::processes::Signal;
 use serde_json::{Value, json};
 
 const OWN: &str = "multicluster.admiralty.io/is-reserved";
+const BEFORE_MIRRORING: &str = "multicluster.admiralty.io/berth-before-mirroring";
 const MISSING_SINCE: &str = "multicluster.admiralty.io/pod-missing-since";
 
 fn setup() -> Setup {
@@ -65,14 +66,17 @@ async fn a_chaperon_runs_its_pod_and_reflects_it_until_the_garbage_collector_end
         .patch(PODS, "web", json!({"metadata": {"annotations": {OWN: "false", "note": null, "new": "1"}}}))
         .await
         .unwrap();
-    let expected = json!({OWN: "true", "new": "1", ADDRESS: first.to_string()});
+    let before = json!({"new": null, "note": "first"}).to_string();
+    let expected = json!({OWN: "true", "new": "1", ADDRESS: first.to_string(), BEFORE_MIRRORING: before});
     cluster.object_where(CHAPERONS, "web", "reflects", |it| it["metadata"]["annotations"] == expected).await;
     let table = cluster.control_plane.run("kubectl", &["get", "chap"]).await.unwrap();
     assert!(table.contains("RESERVED") && table.contains("true"), "{table}");
 
     // The admission policy would refuse a successor that carried the old address.
     cluster.api.delete(PODS, "web").await.unwrap();
-    pod_after(&cluster, &pod).await;
+    let annotations = pod_after(&cluster, &pod).await["metadata"]["annotations"].take();
+    // A mark that an injector left on the last pod would keep it from injecting into this one.
+    assert_eq!((&annotations["note"], &annotations["new"]), (&json!("first"), &Value::Null));
     assert_ne!(cluster.address("web").await, first);
 
     cluster.api.delete(CHAPERONS, "web").await.unwrap();
@@ -139,7 +143,9 @@ async fn the_delayed_rule_waits_a_minute_and_only_for_pods_that_always_restart()
     let server = cluster.api.get(PODS, "server").await.unwrap();
     tokio::join!(cluster.remove_pod("job"), cluster.remove_pod("server"));
     let is_marked = |it: &Value| it["metadata"]["annotations"][MISSING_SINCE].is_string();
-    cluster.object_where(CHAPERONS, "server", "is marked", is_marked).await;
+    for name in ["job", "server"] {
+        cluster.object_where(CHAPERONS, name, "is marked", is_marked).await;
+    }
 
     let due = jiff::Timestamp::now() + Duration::from_secs(4);
     let since = json!({"metadata": {"annotations": {MISSING_SINCE: due - Duration::from_secs(60)}}});

@@ -119,7 +119,7 @@ async fn every_variant_is_lint_free_repeatable_restricted_and_accepted() {
     assert!(cluster.api.is_gone(POLICIES, "builds").await);
     run("helm", "uninstall berth --namespace=berth-system --no-hooks").await.unwrap();
     assert_eq!(run("kubectl", "get deployments --namespace=berth-system --output=name").await.unwrap(), "");
-    assert_eq!(cluster.api.list(CRDS).await.unwrap().len(), 4 + 4, "the CRDs are kept");
+    assert_eq!(cluster.api.list(CRDS).await.unwrap().len(), 4 + 5, "the CRDs are kept");
 }
 
 /// Runs each container of the post-delete hook, with the hook's own rights. Returns their logs.

@@ -201,3 +201,21 @@ async fn helm_test_runs_it_as_the_allocator_and_a_nodes_interface_is_refused() {
     cluster.ec2.world().assign(&stranger, 32);
     assert!(probe(&stranger).await.has_line(&["failed", "another cluster's node"]));
 }
+
+/// Neither has a token in its cache, so each stops before it would call AWS.
+#[tokio::test]
+async fn it_reads_the_aws_clis_sso_and_login_profiles() {
+    let account = Account::new(Behaviour::default()).await;
+    let sso = "sso_start_url = https://portal.invalid/start\nsso_region = us-west-2\nsso_account_id = 1\nsso_role_name = a";
+    for (profile, cache) in
+        [(sso, ".aws/sso/cache"), ("login_session = arn:aws:iam::1:user/a", ".aws/login/cache")]
+    {
+        let home = tempfile::tempdir().unwrap();
+        let config = home.path().join("config");
+        std::fs::write(&config, format!("[default]\n{profile}\n")).unwrap();
+        let mut command = check(&account.ec2);
+        command.env_remove("AWS_ACCESS_KEY_ID").env_remove("AWS_SECRET_ACCESS_KEY");
+        let printed = Printed::by(command.env("HOME", home.path()).env("AWS_CONFIG_FILE", config)).await;
+        assert!(printed.has_line(&["failed", cache]), "{printed:?}");
+    }
+}

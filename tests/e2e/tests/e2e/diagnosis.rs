@@ -96,7 +96,7 @@ async fn a_vanished_instance_and_too_many_waiting_pods_are_named_on_the_pod() {
         let pod =
             Pod { namespace: "crowd".into(), name: format!("pod-{index}"), uid: format!("uid-{index}") };
         let request =
-            AssignAddressRequest { instance_id: crowded.clone(), pod: Some(pod), unrequested: false };
+            AssignAddressRequest { instance_id: crowded.clone(), pod: Some(pod), ..Default::default() };
         let mut client = client.clone();
         crowd.spawn(async move { client.assign_address(request).await });
     }

@@ -41,7 +41,7 @@ async fn a_leader_that_thaws_after_its_lease_has_passed_does_nothing() {
     let queue = async |index: usize| {
         let pod = Pod { namespace: "default".into(), name: "queued".into(), uid: index.to_string() };
         let request =
-            AssignAddressRequest { instance_id: instance.clone(), pod: Some(pod), unrequested: false };
+            AssignAddressRequest { instance_id: instance.clone(), pod: Some(pod), ..Default::default() };
         client.clone().assign_address(request).await.unwrap_err()
     };
     let meanwhile = async {

@@ -24,6 +24,7 @@ mod limits;
 mod manual;
 mod migration;
 mod monitoring;
+mod neighbours;
 mod nodes;
 mod plugin;
 mod policies;

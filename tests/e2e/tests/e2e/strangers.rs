@@ -3,7 +3,7 @@
 use berth_e2e::{Cluster, Setup, until};
 use berth_ec2_sim::{UNASSIGN, VPC};
 use berth_platform::names::{ALLOCATOR, NODE_RECONCILER};
-use berth_sandbox::api::{CONFIG_MAPS, text};
+use berth_sandbox::api::{CONFIG_MAPS, LEDGERS, text};
 use berth_sandbox::processes::{Launch, Signal};
 use berth_sandbox::{CLUSTER, NAMESPACE, Sandbox, binary};
 use serde_json::{Value, json};
@@ -47,7 +47,8 @@ fn second(cluster: &Cluster, program: &str, args: &str) -> Launch {
 }
 
 #[tokio::test]
-async fn a_second_berth_stands_by_names_the_first_and_leaves_its_capacity_when_uninstalled() {
+async fn a_second_berth_stands_by_names_the_first_leaves_its_capacity_when_uninstalled_and_takes_over_once_it_is_gone()
+ {
     let cluster = Setup::default().start().await;
     let instance = cluster.warm_node("node", "m5.large").await;
     cluster.api.create("/api/v1/namespaces", &json!({"metadata": {"name": "second"}})).await.unwrap();
@@ -75,4 +76,18 @@ async fn a_second_berth_stands_by_names_the_first_and_leaves_its_capacity_when_u
     let uninstall = second(&cluster, NODE_RECONCILER, "remove-capacity --config-map=second/berth");
     assert!(uninstall.spawn().unwrap().exited().await.unwrap().success(), "{}", uninstall.log());
     cluster.has_capacity("node", Some(9)).await;
+
+    // Any installation may see whether the first is still there, and may read no other Lease.
+    let may = async |action: &str| {
+        let args = format!("auth can-i --as=system:serviceaccount:second:berth-allocator {action}");
+        cluster.control_plane.run("kubectl", &args.split(' ').collect::<Vec<_>>()).await.is_ok()
+    };
+    assert!(may("--namespace=berth-system get leases/berth-allocator").await);
+    assert!(!may("--namespace=berth-system get leases/berth-certifier").await);
+    cluster.stop_berth().await;
+    cluster.api.delete(LEASES, ALLOCATOR).await.unwrap();
+    let _node_reconciler = second(&cluster, NODE_RECONCILER, &args).spawn().unwrap();
+    cluster
+        .object_where(LEDGERS, &instance, "is in prefix mode", |it| it["status"]["mode"] == "Prefix")
+        .await;
 }

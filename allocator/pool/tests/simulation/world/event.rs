@@ -96,7 +96,7 @@ pub enum Input {
 #[derive(Debug)]
 pub enum Outcome {
     Ledger(LedgerOutcome),
-    Ec2(Ec2Call, Result<Vec<Slot>, Failure>),
+    Ec2(Ec2Call, Result<Shown, Failure>),
     /// The allocator's Lease was not valid when the mutation was to be sent.
     Withheld,
     /// It may be the pool's turn to probe, or for a token.

@@ -19,6 +19,9 @@ pub struct Loss {
 #[derive(Default)]
 pub struct Evidence {
     pub losses: Vec<Loss>,
+    /// Each allocator, with when it started.
+    pub tenures: Vec<(usize, Millis)>,
+    pub assigned_by_deposed_leader: BTreeSet<Slot>,
     /// Each allocator, with every version of a ledger that it has been shown.
     pub shown: BTreeSet<(usize, String)>,
     /// Allocators and nodes where another allocator went on from an older ledger, and so forked its

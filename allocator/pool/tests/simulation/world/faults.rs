@@ -1,6 +1,6 @@
 //! Which faults a run has. Each seed turns on its own subset, so that one does not mask the rest.
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Faults {
     /// The chance that a call is lost, late or unanswered.
     pub network: f64,

@@ -11,7 +11,7 @@ mod totals;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use berth_pool::{Interface, Ledger, NodeRef, PodRef, Record, Settings};
+use berth_pool::{Interface, Ledger, NodeRef, PodRef, Record, Settings, Slot};
 
 pub use eni::Eni;
 pub use event::*;
@@ -60,6 +60,15 @@ pub struct Pod {
     pub annotation: Option<Ipv4Addr>,
 }
 
+/// An address that an administrator put on a node's ENI.
+pub struct OthersAddress {
+    pub has_elastic_ip: bool,
+    /// Berth may not have learned that it had lost the address.
+    pub was_just_berths: bool,
+    /// A ledger has listed it as not Berth's to give.
+    pub is_known: bool,
+}
+
 /// A backup of the whole store.
 pub struct Snapshot {
     /// By node.
@@ -81,6 +90,8 @@ pub struct World {
     pub rng: fastrand::Rng,
     pub now: Millis,
     pub faults: Faults,
+    /// As they were before the run healed.
+    pub first_faults: Faults,
     pub settings: Settings,
     /// How many of the subnet's addresses other users leave to the nodes.
     pub subnet_room: u16,
@@ -90,6 +101,7 @@ pub struct World {
     pub pods: BTreeMap<usize, Pod>,
     /// Pods that wait for the scheduler. Their `node` means nothing yet.
     pub unbound: BTreeMap<usize, Pod>,
+    pub others: BTreeMap<Slot, OthersAddress>,
     /// Running allocators by serial number.
     pub allocators: BTreeMap<usize, Allocator>,
     pub epoch: usize,
@@ -111,8 +123,10 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, trace: bool) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
+        let faults = Faults::choose(&mut rng);
         Self {
-            faults: Faults::choose(&mut rng),
+            first_faults: faults.clone(),
+            faults,
             subnet_room: if rng.u8(..3) == 0 { rng.u16(3..40) } else { ROOMY_SUBNET },
             rng,
             now: 0,
@@ -121,6 +135,7 @@ impl World {
             nodes: Vec::new(),
             pods: BTreeMap::new(),
             unbound: BTreeMap::new(),
+            others: BTreeMap::new(),
             allocators: BTreeMap::new(),
             epoch: 0,
             abrupt_until: 0,
@@ -154,7 +169,8 @@ impl World {
     pub fn free_addresses(&self) -> usize {
         let slots = self.nodes.iter().flat_map(|node| node.eni.slots());
         let taken: usize = slots.map(|slot| slot.kind().addresses_per_slot()).sum();
-        usize::from(self.subnet_room) - taken
+        let is_on_no_node = |slot: &&Slot| !self.nodes.iter().any(|node| node.eni.slots().contains(slot));
+        usize::from(self.subnet_room) - taken - self.others.keys().filter(is_on_no_node).count()
     }
 
     pub fn next_serial(&mut self) -> usize {

@@ -24,6 +24,8 @@ pub const LATEST_EFFECT: Millis = 4_000;
 pub const HEALS_AT: Millis = 90_000;
 pub const SETTLED_AT: Millis = 200_000;
 pub const ENDS_AT: Millis = 240_000;
+/// After that, others' addresses appear, and must be left alone through a fail-over.
+pub const EPILOGUE: Millis = 40_000;
 
 /// How far a clock's rate may be off, in hundredths.
 pub const SKEW_PERCENT: u64 = 5;

@@ -28,10 +28,12 @@ pub enum Count {
     BindingsRefusedLater,
     BindingsLaterThanACoolDown,
     ClaimsOfPodsBoundElsewhere,
+    OthersAddressesSeen,
+    ElasticIpsSeen,
 }
 
 impl Count {
-    pub const ALL: [Self; 24] = [
+    pub const ALL: [Self; 26] = [
         Self::Steps,
         Self::PodsServed,
         Self::UnrequestedPodsServed,
@@ -56,6 +58,8 @@ impl Count {
         Self::BindingsRefusedLater,
         Self::BindingsLaterThanACoolDown,
         Self::ClaimsOfPodsBoundElsewhere,
+        Self::OthersAddressesSeen,
+        Self::ElasticIpsSeen,
     ];
 }
 

@@ -69,6 +69,11 @@ spec:
                 description: The writer's --cluster-name, which tells whose a copy of this is.
                 nullable: true
                 type: string
+              complete:
+                description: >-
+                  This lists every address of Berth's on the interface, so any other is foreign.
+                  Absent while an Assign may have added more.
+                type: boolean
               cooling:
                 description: Addresses that rest after their pod.
                 x-kubernetes-preserve-unknown-fields: true
@@ -76,6 +81,16 @@ spec:
                 default: false
                 description: The node is no longer managed, and the pool gives its addresses back.
                 type: boolean
+              elastic:
+                description: >-
+                  Berth's own addresses that have an Elastic IP. They are neither served nor
+                  given back.
+                x-kubernetes-preserve-unknown-fields: true
+              foreign:
+                description: >-
+                  Addresses and prefixes that someone else put on the interface. Berth leaves
+                  them alone.
+                x-kubernetes-preserve-unknown-fields: true
               held:
                 description: Addresses and /28 prefixes on the interface.
                 x-kubernetes-preserve-unknown-fields: true

@@ -11,6 +11,9 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+  - apiGroups: [berth.internal]
+    resources: [installations]
+    verbs: [create, update]
   {{- include "berth.rules.installations" . | nindent 2 }}
   {{- include "berth.rules.events" . | nindent 2 }}
 

@@ -23,6 +23,9 @@ rules:
     resources: [addresspolicies]
     verbs: [list, watch]
   {{- include "berth.rules.taint" . | nindent 2 }}
+  - apiGroups: [berth.internal]
+    resources: [installations]
+    verbs: [delete]
   {{- include "berth.rules.installations" . | nindent 2 }}
   {{- include "berth.rules.events" . | nindent 2 }}
   {{- if $cninodes }}

@@ -1,0 +1,80 @@
+//! G10: Berth leaves an administrator's addresses alone, and takes none of its own for one.
+
+use std::collections::BTreeSet;
+
+use berth_pool::{Record, Slot};
+
+use crate::world::{Count, Event, Request, World};
+
+impl World {
+    /// The simulation has no Lease, so a leader can go on assigning long after another has taken over. The
+    /// other cannot know whose those slots are.
+    pub fn note_assign(&mut self, request: Request, before: &BTreeSet<Slot>) {
+        let leader = request.origin.allocator;
+        if self.evidence.tenures.iter().any(|&(later, began)| later > leader && began <= request.sent) {
+            let assigned = self.nodes[request.origin.node].eni.slots().difference(before);
+            self.evidence.assigned_by_deposed_leader.extend(assigned);
+        }
+    }
+
+    /// Once the faults have stopped, an administrator adds an address to each pool that knows all its slots, and the
+    /// leader then crashes. Returns the nodes and their new slots.
+    pub fn add_addresses_at_rest(&mut self) -> Vec<(usize, Slot)> {
+        let mut added = Vec::new();
+        for node in 0..self.nodes.len() {
+            if !self.nodes[node].is_foreign
+                && self.nodes[node].record().is_some_and(|record| record.is_complete && !record.draining)
+            {
+                added.extend(self.assign_as_administrator(node).map(|slot| (node, slot)));
+            }
+        }
+        added.retain(|(_, slot)| !self.others[slot].was_just_berths);
+        self.allocators.clear();
+        self.after(1_000, Event::Start { warm: true });
+        added
+    }
+
+    pub fn check_are_left_alone(&self, added: &[(usize, Slot)]) {
+        for &(node, slot) in added {
+            let record = self.nodes[node].record().expect("a managed node has a ledger");
+            assert!(record.holdings.left_alone().any(|it| it == slot), "G10: node {node} took {slot}");
+        }
+    }
+
+    pub fn note_what_is_left_alone(&mut self, node: usize, record: &Record) {
+        for slot in record.holdings.left_alone() {
+            // A pod may have got it before its Elastic IP was seen, and keeps it.
+            let is_claimed = record.holdings.claims.iter().any(|claim| Slot::single(claim.address) == slot);
+            match self.others.get_mut(&slot) {
+                Some(other) if !other.is_known && !is_claimed => {
+                    other.is_known = true;
+                    self.totals.add(if other.has_elastic_ip {
+                        Count::ElasticIpsSeen
+                    } else {
+                        Count::OthersAddressesSeen
+                    });
+                }
+                Some(_) => {}
+                None => {
+                    let is_excused = self.evidence.assigned_by_deposed_leader.contains(&slot)
+                        || slot.addresses().any(|address| self.evidence.excused.contains(&address));
+                    assert!(is_excused, "G4: node {node} takes its own {slot} for another's");
+                }
+            }
+        }
+    }
+
+    /// The slot is about to be served or released.
+    pub fn check_is_berths(&self, node: usize, slot: Slot) {
+        let Some(other) = self.others.get(&slot) else { return };
+        if other.was_just_berths {
+            return;
+        }
+        // A reply that lists the whole ENI shows the address before any Describe has shown its Elastic IP.
+        let is_marked = other.has_elastic_ip && !self.first_faults.replies_list_everything;
+        // A pool forgets what it left alone when it ends, or when its ledger is lost.
+        let has_lasted = self.nodes[node].ledger_history.iter().skip(1).all(|state| state.ledger.is_some());
+        let is_remembered = other.is_known && has_lasted && !self.first_faults.restores;
+        assert!(!is_marked && !is_remembered, "G10: {slot} is not Berth's to give");
+    }
+}
