@@ -192,8 +192,6 @@ crds:
   podChaperon: true
 
 # The timings of every process's Lease. Empty keeps the binaries' defaults.
-# A 0.1.0 standby always waits 7s, so longer timings beside it can give two leaders. Set these only after
-# the upgrade from 0.1.0 has finished, and clear them in an upgrade of their own before a rollback to it.
 lease:
   # How long a standby waits for a silent leader, like 15s. Fail-over after a kill takes about this long.
   duration: ""

@@ -21,7 +21,8 @@ app.kubernetes.io/component: {{ . }}
   "app.kubernetes.io/managed-by" .root.Release.Service
 }}
 {{- $own := merge (include "berth.selectorLabels" . | fromYaml) $release }}
-{{- merge $own (.labels | default dict) (.root.Values.commonLabels | default dict) | toYaml }}
+{{- $common := include "berth.textMap" .root.Values.commonLabels | fromJson }}
+{{- merge $own (include "berth.textMap" .labels | fromJson) $common | toYaml }}
 {{- end }}
 
 {{/* Optional keys: name, namespace (default: the release's), clusterScoped, labels, annotations. */}}
@@ -51,10 +52,14 @@ metadata:
 {{/* Tools put a digest in any of the three values, and a tag in the repository. */}}
 {{- define "berth.image" -}}
 {{- $image := .Values.image }}
+{{- if kindIs "float64" $image.tag }}
+{{- fail "image.tag must be in quotes, since YAML changes numbers such as 1.10 and 0123456" }}
+{{- end }}
 {{- $digestPattern := "@?sha256:[0-9a-f]{64}$" }}
-{{- $tag := $image.tag | default "" }}
-{{- $digest := coalesce $image.digest (regexFind $digestPattern $tag) (regexFind $digestPattern $image.repository) }}
-{{- $name := regexReplaceAll $digestPattern $image.repository "" }}
+{{- $repository := include "berth.text" $image.repository }}
+{{- $tag := include "berth.text" $image.tag }}
+{{- $digest := coalesce (include "berth.text" $image.digest) (regexFind $digestPattern $tag) (regexFind $digestPattern $repository) }}
+{{- $name := regexReplaceAll $digestPattern $repository "" }}
 {{- $tag = regexReplaceAll $digestPattern $tag "" | default (regexFind ":[^:/]+$" $name | trimPrefix ":") }}
 {{- regexReplaceAll ":[^:/]+$" $name "" }}
 {{- if or $tag (not $digest) }}:{{ $tag | default .Chart.AppVersion }}{{ end }}
@@ -63,31 +68,31 @@ metadata:
 
 {{/* The ConfigMap with the address settings, as namespace/name. */}}
 {{- define "berth.configMap" -}}
-{{ .Values.addresses.existingConfigMap | default (print .Release.Namespace "/berth") }}
+{{ include "berth.text" .Values.addresses.existingConfigMap | default (print .Release.Namespace "/berth") }}
 {{- end }}
 
 {{/* The flags that say where EC2 is and who calls it, as a JSON list. */}}
 {{- define "berth.awsArgs" -}}
 {{- $args := list
-  (print "--cluster-name=" (required "clusterName is required" .Values.clusterName))
-  (print "--vpc-id=" (required "vpcId is required" .Values.vpcId))
+  (print "--cluster-name=" (include "berth.text" .Values.clusterName | required "clusterName is required"))
+  (print "--vpc-id=" (include "berth.text" .Values.vpcId | required "vpcId is required"))
 }}
-{{- with .Values.aws.region }}
+{{- with include "berth.text" .Values.aws.region }}
 {{- $args = append $args (print "--aws-region=" .) }}
 {{- end }}
-{{- with .Values.aws.roleArn }}
+{{- with include "berth.text" .Values.aws.roleArn }}
 {{- $args = append $args (print "--role-arn=" .) }}
 {{- end }}
 {{- toJson $args }}
 {{- end }}
 
-{{/* The flags for the Lease's timings, as a JSON list. Only those that are set, since older images lack them. */}}
+{{/* The flags for the Lease's timings, as a JSON list. */}}
 {{- define "berth.leaseArgs" -}}
 {{- $args := list }}
-{{- with (.Values.lease).duration }}
+{{- with include "berth.text" .Values.lease.duration }}
 {{- $args = append $args (print "--lease-duration=" .) }}
 {{- end }}
-{{- with (.Values.lease).renewDeadline }}
+{{- with include "berth.text" .Values.lease.renewDeadline }}
 {{- $args = append $args (print "--lease-renew-deadline=" .) }}
 {{- end }}
 {{- toJson $args }}
@@ -100,7 +105,7 @@ off, so that it can remove the taints that it set. Only helm itself can look the
 {{- define "berth.mayTaint" -}}
 {{- $running := lookup "apps/v1" "Deployment" .Release.Namespace "berth-node-reconciler" }}
 {{- $wasOn := dig "spec" "template" "spec" "containers" list $running | toJson | contains "--taint-starved-nodes=true" }}
-{{- if or .Values.nodeReconciler.taintStarvedNodes $wasOn }}true{{ end }}
+{{- if or (include "berth.isTrue" .Values.nodeReconciler.taintStarvedNodes) $wasOn }}true{{ end }}
 {{- end }}
 
 {{- define "berth.allocatorSecret" -}}
@@ -122,7 +127,7 @@ berth-webhook-tls
 {{/* The serving certificates to issue, as a YAML list of {service, secret, names}. */}}
 {{- define "berth.certificates" -}}
 {{- $secrets := dict "berth-allocator" (include "berth.allocatorSecret" .) }}
-{{- if .Values.webhook.enabled }}
+{{- if include "berth.isTrue" .Values.webhook.enabled }}
 {{- $_ := set $secrets "berth-webhook" (include "berth.webhookSecret" .) }}
 {{- end }}
 {{- range $service, $secret := $secrets }}

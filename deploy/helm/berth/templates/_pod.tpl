@@ -9,14 +9,49 @@
 {{- $_ := set $settings . (kindIs "invalid" (index $own .) | ternary (index $shared .) (index $own .)) }}
 {{- end }}
 {{- range list "nodeSelector" "podAnnotations" "podLabels" }}
-{{- $_ := set $settings . (mergeOverwrite (dict) (get $shared . | default dict) (get $own . | default dict)) }}
+{{- $sharedTexts := include "berth.textMap" (index $shared .) | fromJson }}
+{{- $_ := set $settings . (mergeOverwrite $sharedTexts (include "berth.textMap" (index $own .) | fromJson)) }}
 {{- end }}
 {{- range list "extraEnv" "extraVolumes" "extraVolumeMounts" }}
 {{- $_ := set $settings . (concat (get $shared . | default list) (get $own . | default list)) }}
 {{- end }}
+{{- $_ := set $settings "hostNetwork" (include "berth.isTrue" $settings.hostNetwork | eq "true") }}
+{{- $_ = set $settings "priorityClassName" (include "berth.text" $settings.priorityClassName) }}
+{{- $_ = set $settings "tolerations" (include "berth.tolerations" $settings.tolerations | fromJsonArray) }}
+{{- $_ = set $settings "topologySpreadConstraints" (include "berth.constraints" $settings.topologySpreadConstraints | fromJsonArray) }}
+{{- $_ = set $settings "extraEnv" (include "berth.env" $settings.extraEnv | fromJsonArray) }}
+{{- $ownPort := include "berth.number" $own.metricsPort | atoi }}
 {{- $hostPorts := dict "allocator" 9480 "node-reconciler" 9481 "pod-reconciler" 9482 "cninode-reconciler" 9483 "certifier" 9484 "chaperon" 9485 }}
-{{- $_ := set $settings "metricsPort" (coalesce $own.metricsPort (and $settings.hostNetwork (get $hostPorts .component)) 8080) }}
+{{- $_ = set $settings "metricsPort" (coalesce $ownPort (and $settings.hostNetwork (get $hostPorts .component)) 8080) }}
 {{- toYaml $settings }}
+{{- end }}
+
+{{/* These three take a list as it was written, and give it as JSON with the types that Kubernetes demands. */}}
+{{- define "berth.tolerations" -}}
+{{- $tolerations := list }}
+{{- range . }}
+{{- $toleration := include "berth.object" (dict "fields" . "numbers" (list "tolerationSeconds")) }}
+{{- $tolerations = append $tolerations (fromJson $toleration) }}
+{{- end }}
+{{- toJson $tolerations }}
+{{- end }}
+
+{{- define "berth.constraints" -}}
+{{- $constraints := list }}
+{{- range . }}
+{{- $constraint := include "berth.object" (dict "fields" . "numbers" (list "maxSkew" "minDomains") "selector" "labelSelector") }}
+{{- $constraints = append $constraints (fromJson $constraint) }}
+{{- end }}
+{{- toJson $constraints }}
+{{- end }}
+
+{{- define "berth.env" -}}
+{{- $env := list }}
+{{- range . }}
+{{- $variable := include "berth.textMap" (pick . "name" "value") | fromJson }}
+{{- $env = append $env (merge $variable (pick . "valueFrom")) }}
+{{- end }}
+{{- toJson $env }}
 {{- end }}
 
 {{/* The start of a pod template. The caller continues its spec. Optional key: account. */}}
@@ -125,7 +160,7 @@ spec:
   "OTEL_TRACES_SAMPLER_ARG" $otlp.samplerArg
 }}
 {{- range $name, $value := $variables }}
-{{- with $value }}
+{{- with include "berth.text" $value }}
 - {name: {{ $name }}, value: {{ quote . }}}
 {{- end }}
 {{- end }}

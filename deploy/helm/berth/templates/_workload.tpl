@@ -40,7 +40,7 @@ apiVersion: apps/v1
 kind: Deployment
 {{ include "berth.metadata" . }}
 spec:
-  replicas: {{ .values.replicas }}
+  replicas: {{ include "berth.number" .values.replicas }}
   {{- with .minReadySeconds }}
   minReadySeconds: {{ . }}
   {{- end }}

@@ -1,4 +1,3 @@
-{{- include "berth.plainValues" . -}}
 {{- /*
 Helm cannot create an object together with its CRD. So until the CRD exists, the policies are hooks, which are
 created last. They name the release, so that the next upgrade takes them over.
@@ -19,6 +18,11 @@ apiVersion: berth.internal/v1alpha1
 kind: AddressPolicy
 {{ include "berth.metadata" (dict "root" $ "name" (quote $name) "clusterScoped" true "annotations" $annotations) }}
 spec:
-  {{- toYaml $spec | nindent 2 }}
+  {{- include "berth.object" (dict
+    "fields" $spec
+    "numbers" (list "priority" "warmIpTarget" "minimumIpTarget" "warmPrefixTarget")
+    "booleans" (list "managed" "prefixDelegation")
+    "selector" "nodeSelector"
+  ) | fromJson | toYaml | nindent 2 }}
 {{- end }}
 {{- end }}

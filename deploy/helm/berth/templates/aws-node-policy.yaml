@@ -1,6 +1,7 @@
-{{- include "berth.plainValues" . -}}
+{{- /* --reuse-values may leave the value out. */}}
+{{- $limit := dig "limitAwsNode" true .Values.admissionPolicy }}
 {{- /* aws-node runs on every Linux node, and older versions have the right to change any Node. */}}
-{{- if and .Values.admissionPolicy.enabled (dig "limitAwsNode" true .Values.admissionPolicy) }}
+{{- if and (include "berth.isTrue" .Values.admissionPolicy.enabled) (include "berth.isTrue" $limit) }}
 {{- $labels := list "vpc.amazonaws.com/has-trunk-attached" "vpc.amazonaws.com/eniConfig" }}
 {{- include "berth.nodePolicy" (dict
   "root" .

@@ -1,4 +1,3 @@
-{{- include "berth.plainValues" . -}}
 {{- if eq .Values.tls.mode "cert-manager" }}
 {{- $issuerRef := .Values.tls.certManager.issuerRef }}
 {{- if not $issuerRef }}

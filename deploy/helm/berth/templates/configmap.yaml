@@ -1,6 +1,5 @@
-{{- include "berth.plainValues" . -}}
 {{- $addresses := .Values.addresses }}
-{{- if not $addresses.existingConfigMap }}
+{{- if not (include "berth.text" $addresses.existingConfigMap) }}
 {{- $targets := dict
   "warm-ip-target" $addresses.warmIpTarget
   "minimum-ip-target" $addresses.minimumIpTarget
@@ -10,12 +9,12 @@ apiVersion: v1
 kind: ConfigMap
 {{ include "berth.metadata" (dict "root" . "name" "berth") }}
 data:
-  enable-windows-ipam: {{ quote $addresses.enabled }}
-  enable-windows-prefix-delegation: {{ quote $addresses.prefixDelegation }}
+  enable-windows-ipam: {{ include "berth.isTrue" $addresses.enabled | default "false" | quote }}
+  enable-windows-prefix-delegation: {{ include "berth.isTrue" $addresses.prefixDelegation | default "false" | quote }}
   {{- range $key, $target := $targets }}
-  {{- /* Only null is left out: 0 is a setting. */}}
-  {{- if not (kindIs "invalid" $target) }}
-  {{ $key }}: {{ int64 $target | quote }}
+  {{- /* Only null or a blank is left out: 0 is a setting. */}}
+  {{- with include "berth.number" $target }}
+  {{ $key }}: {{ quote . }}
   {{- end }}
   {{- end }}
 {{- end }}

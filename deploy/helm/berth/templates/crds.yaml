@@ -1,14 +1,14 @@
-{{- include "berth.plainValues" . -}}
 {{- /* Templates, because Helm never upgrades what is in a chart's crds/ folder. */}}
+{{- /* --reuse-values may leave crds.installation out. */}}
 {{- $wanted := dict
   "nodeaddresspools" .Values.crds.nodeAddressPool
-  "addresspolicies" (dig "addressPolicy" true .Values.crds)
+  "addresspolicies" .Values.crds.addressPolicy
   "installations" (dig "installation" true .Values.crds)
   "cninodes" .Values.crds.cniNode
-  "podchaperons" (and .Values.chaperon.enabled .Values.crds.podChaperon)
+  "podchaperons" (and (include "berth.isTrue" .Values.chaperon.enabled) .Values.crds.podChaperon)
 }}
 {{- range $name, $enabled := $wanted }}
-{{- if $enabled }}
+{{- if include "berth.isTrue" $enabled }}
 {{- $path := print "files/crds/" $name ".yaml" }}
 {{- $crd := $.Files.Get $path | fromYaml }}
 {{- if not $crd.spec }}

@@ -1,10 +1,9 @@
-{{- include "berth.plainValues" . -}}
 {{- /*
 Outside kube-system, a ServiceAccount's calls queue in the priority level workload-low with those of every
 workload, Lease renewals included. These move Berth's calls to the levels that it would have in kube-system.
 A level of Berth's own would take seats from all the others.
 */}}
-{{- if dig "enabled" true (.Values.flowSchema | default dict) }}
+{{- if include "berth.isTrue" .Values.flowSchema.enabled }}
 {{- $subjects := list }}
 {{- range list "allocator" "node-reconciler" "pod-reconciler" "cninode-reconciler" "chaperon" "certifier" }}
 {{- $account := dict "name" (print "berth-" .) "namespace" $.Release.Namespace }}

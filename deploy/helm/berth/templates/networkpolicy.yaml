@@ -1,6 +1,5 @@
-{{- include "berth.plainValues" . -}}
 {{- /* Policies add up: the first closes every port but metrics, and the others open one more each. */}}
-{{- if .Values.networkPolicy.enabled -}}
+{{- if include "berth.isTrue" .Values.networkPolicy.enabled -}}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 {{ include "berth.metadata" (dict "root" . "name" "berth") }}
@@ -13,7 +12,7 @@ spec:
     - ports:
         - port: 8080
         {{- range pick .Values "allocator" "nodeReconciler" "podReconciler" "cninodeReconciler" "chaperon" "certifier" }}
-        {{- with .metricsPort }}
+        {{- with include "berth.number" .metricsPort | atoi }}
         - port: {{ . }}
         {{- end }}
         {{- end }}
@@ -49,7 +48,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
       {{- end }}
-{{- if .Values.webhook.enabled }}
+{{- if include "berth.isTrue" .Values.webhook.enabled }}
 ---
 {{- $webhook := dict "root" . "component" "pod-reconciler" "name" "berth-webhook" }}
 apiVersion: networking.k8s.io/v1
@@ -63,6 +62,6 @@ spec:
   ingress:
     # Open to all, because no selector can name the API server.
     - ports:
-        - port: {{ .Values.webhook.port | default 9443 }}
+        - port: {{ include "berth.number" .Values.webhook.port }}
 {{- end }}
 {{- end }}

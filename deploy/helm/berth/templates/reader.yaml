@@ -1,4 +1,3 @@
-{{- include "berth.plainValues" . -}}
 {{- /* For people who run kubectl berth. The chart binds it to nobody. */ -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,4 +1,3 @@
-{{- include "berth.plainValues" . -}}
 {{- /* For people: kubectl create token berth-viewer --audience berth.internal/allocator */}}
 {{- $viewer := dict "root" . "component" "viewer" -}}
 {{ include "berth.serviceAccount" $viewer }}

@@ -1,6 +1,5 @@
-{{- include "berth.plainValues" . -}}
 {{- /* helm test: berth-allocator check, with the allocator's own identity. It changes nothing. */}}
-{{- if (.Values.helmTest).enabled }}
+{{- if include "berth.isTrue" .Values.helmTest.enabled }}
 {{- $hook := dict "helm.sh/hook" "test" "helm.sh/hook-delete-policy" "before-hook-creation" }}
 {{- $pod := dict "root" . "component" "check" "account" "berth-allocator" "values" .Values.allocator }}
 {{- $template := include "berth.podTemplate" $pod | fromYaml }}

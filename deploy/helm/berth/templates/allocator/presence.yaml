@@ -1,4 +1,3 @@
-{{- include "berth.plainValues" . -}}
 {{- /* A second Berth takes over once it can no longer read this Lease. Its namespace is not known here. */}}
 {{- $role := dict "root" . "component" "allocator" "name" "berth-presence" -}}
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,4 +1,3 @@
-{{- include "berth.plainValues" . -}}
 {{- $process := dict "root" . "component" "allocator" -}}
 {{ include "berth.clusterRole" $process }}
 rules:

@@ -1,31 +1,30 @@
-{{- include "berth.plainValues" . -}}
 {{- $values := .Values.allocator }}
 {{- $args := list
   "--listen=:7443"
   "--tls-cert-dir=/etc/berth/tls"
-  (print "--cooldown=" $values.cooldown)
-  (print "--release-delay=" $values.releaseDelay)
-  (print "--resync-interval=" $values.resyncInterval)
-  (print "--sweep-interval=" $values.sweepInterval)
+  (print "--cooldown=" (include "berth.text" $values.cooldown))
+  (print "--release-delay=" (include "berth.text" $values.releaseDelay))
+  (print "--resync-interval=" (include "berth.text" $values.resyncInterval))
+  (print "--sweep-interval=" (include "berth.text" $values.sweepInterval))
 }}
-{{- if $values.sweepDryRun }}
+{{- if include "berth.isTrue" $values.sweepDryRun }}
 {{- $args = append $args "--sweep-dry-run" }}
 {{- end }}
-{{- if not $values.prefixFallback }}
+{{- if not (include "berth.isTrue" $values.prefixFallback) }}
 {{- $args = append $args "--prefix-fallback=false" }}
 {{- end }}
-{{- with $values.subnetReserve }}
-{{- $args = append $args (print "--subnet-reserve=" (int64 .)) }}
+{{- with include "berth.number" $values.subnetReserve | atoi }}
+{{- $args = append $args (print "--subnet-reserve=" .) }}
 {{- end }}
 {{- range $action, $quota := $values.ec2Quota }}
-{{- $args = append $args (print "--ec2-quota=" $action "=" (int64 $quota.burst) "/" $quota.rate) }}
+{{- $args = append $args (print "--ec2-quota=" $action "=" (include "berth.number" $quota.burst) "/" (include "berth.text" $quota.rate)) }}
 {{- end }}
 {{- with $values.introspectBindAddr }}
 {{- $args = append $args (print "--introspect-bind-addr=" .) }}
 {{- end }}
 
 {{- $annotations := dict }}
-{{- with .Values.aws.irsaRoleArn }}
+{{- with include "berth.text" .Values.aws.irsaRoleArn }}
 {{- $annotations = dict "eks.amazonaws.com/role-arn" . }}
 {{- end }}
 

@@ -1,4 +1,3 @@
-{{- include "berth.plainValues" . -}}
 {{- if eq .Values.tls.mode "certifier" }}
 {{- $process := dict "root" . "component" "certifier" -}}
 {{ include "berth.role" $process }}
@@ -15,7 +14,7 @@ rules:
       {{- end }}
     verbs: [get, create, patch]
 
-{{- if .Values.webhook.enabled }}
+{{- if include "berth.isTrue" .Values.webhook.enabled }}
 {{ include "berth.clusterRole" $process }}
 rules:
   - apiGroups: [admissionregistration.k8s.io]

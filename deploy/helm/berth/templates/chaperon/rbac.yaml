@@ -1,5 +1,4 @@
-{{- include "berth.plainValues" . -}}
-{{- if .Values.chaperon.enabled }}
+{{- if include "berth.isTrue" .Values.chaperon.enabled }}
 {{- $process := dict "root" . "component" "chaperon" -}}
 {{ include "berth.clusterRole" $process }}
 rules:

@@ -1,5 +1,4 @@
-{{- include "berth.plainValues" . -}}
-{{- if .Values.chaperon.enabled }}
+{{- if include "berth.isTrue" .Values.chaperon.enabled }}
 {{- $args := list }}
 {{- with .Values.chaperon.recreate }}
 {{- $args = append $args (print "--recreate=" .) }}

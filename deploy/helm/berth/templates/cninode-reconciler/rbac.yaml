@@ -1,5 +1,4 @@
-{{- include "berth.plainValues" . -}}
-{{- if .Values.cninodeReconciler.enabled }}
+{{- if include "berth.isTrue" .Values.cninodeReconciler.enabled }}
 {{- $process := dict "root" . "component" "cninode-reconciler" -}}
 {{ include "berth.clusterRole" $process }}
 rules:

@@ -1,5 +1,4 @@
-{{- include "berth.plainValues" . -}}
-{{- if .Values.cninodeReconciler.enabled }}
+{{- if include "berth.isTrue" .Values.cninodeReconciler.enabled }}
 {{- include "berth.workload" (dict
   "root" .
   "component" "cninode-reconciler"

@@ -1,8 +1,7 @@
-{{- include "berth.plainValues" . -}}
-{{- if .Values.monitoring.alerts }}
+{{- if include "berth.isTrue" .Values.monitoring.alerts }}
 {{- $file := .Files.Get "files/alerts.yaml" | fromYaml }}
 {{- $groups := required "files/alerts.yaml is missing or is not a rule file" $file.groups }}
-{{- with $base := .Values.monitoring.docsUrl | default "" | trimSuffix "/" }}
+{{- with $base := include "berth.text" .Values.monitoring.docsUrl | trimSuffix "/" }}
 {{- range $groups }}
 {{- range .rules }}
 {{- $_ := set .annotations "runbook_url" (print $base "/" .annotations.runbook_url) }}

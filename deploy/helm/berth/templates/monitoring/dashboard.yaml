@@ -1,6 +1,5 @@
-{{- include "berth.plainValues" . -}}
-{{- if .Values.monitoring.dashboard }}
-{{- $labels := merge (dict) (.Values.monitoring.labels | default dict) (dict "grafana_dashboard" "1") -}}
+{{- if include "berth.isTrue" .Values.monitoring.dashboard }}
+{{- $labels := merge (include "berth.textMap" .Values.monitoring.labels | fromJson) (dict "grafana_dashboard" "1") -}}
 apiVersion: v1
 kind: ConfigMap
 {{ include "berth.metadata" (dict "root" . "name" "berth-dashboard" "labels" $labels) }}

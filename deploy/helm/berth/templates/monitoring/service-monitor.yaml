@@ -1,5 +1,4 @@
-{{- include "berth.plainValues" . -}}
-{{- if .Values.monitoring.serviceMonitor }}
+{{- if include "berth.isTrue" .Values.monitoring.serviceMonitor }}
 {{- $metrics := dict "root" . "component" "metrics" -}}
 apiVersion: v1
 kind: Service

@@ -1,5 +1,4 @@
-{{- include "berth.plainValues" . -}}
-{{- if and .Values.admissionPolicy.enabled (include "berth.mayTaint" .) }}
+{{- if and (include "berth.isTrue" .Values.admissionPolicy.enabled) (include "berth.mayTaint" .) }}
 {{- $taint := "status-taint.cluster-autoscaler.kubernetes.io/berth-no-addresses" }}
 {{- include "berth.nodePolicy" (dict
   "root" .

@@ -1,4 +1,3 @@
-{{- include "berth.plainValues" . -}}
 {{- $process := dict "root" . "component" "node-reconciler" -}}
 {{ include "berth.clusterRole" $process }}
 rules:

@@ -1,7 +1,6 @@
-{{- include "berth.plainValues" . -}}
 {{- $args := list
   (print "--config-map=" (include "berth.configMap" .))
-  (print "--taint-starved-nodes=" (.Values.nodeReconciler.taintStarvedNodes | default false))
+  (print "--taint-starved-nodes=" (include "berth.isTrue" .Values.nodeReconciler.taintStarvedNodes | default "false"))
 }}
 
 {{- include "berth.workload" (dict

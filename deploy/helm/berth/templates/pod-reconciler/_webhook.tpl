@@ -4,13 +4,13 @@
 admissionReviewVersions: [v1]
 {{- with $values.webhook.namespaceSelector }}
 namespaceSelector:
-  {{- toYaml . | nindent 2 }}
+  {{- include "berth.selector" . | fromJson | toYaml | nindent 2 }}
 {{- end }}
 # A later webhook may make a pod select Windows, or give a Binding another node.
 reinvocationPolicy: IfNeeded
 clientConfig:
-  {{- if $values.webhook.url }}
-  url: {{ quote $values.webhook.url }}
+  {{- with include "berth.text" $values.webhook.url }}
+  url: {{ quote . }}
   {{- else }}
   service:
     name: berth-webhook
@@ -31,5 +31,5 @@ rules:
 
 {{/* Takes the chart's context. Not empty if Bindings get addresses. --reuse-values may leave the value out. */}}
 {{- define "berth.assignsAtBinding" -}}
-{{- if and .Values.webhook.enabled (dig "assignAtBinding" true .Values.webhook) }}true{{ end }}
+{{- if and (include "berth.isTrue" .Values.webhook.enabled) (include "berth.isTrue" (dig "assignAtBinding" true .Values.webhook)) }}true{{ end }}
 {{- end }}

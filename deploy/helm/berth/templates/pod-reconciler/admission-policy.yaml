@@ -1,5 +1,4 @@
-{{- include "berth.plainValues" . -}}
-{{- if .Values.admissionPolicy.enabled }}
+{{- if include "berth.isTrue" .Values.admissionPolicy.enabled }}
 {{- $policy := dict "root" . "component" "pod-reconciler" "name" "berth-address-annotation" "clusterScoped" true }}
 {{- $annotation := "vpc.amazonaws.com/PrivateIPv4Address" }}
 {{- $reconciler := print "system:serviceaccount:" .Release.Namespace ":berth-pod-reconciler" -}}

@@ -1,4 +1,3 @@
-{{- include "berth.plainValues" . -}}
 {{- $process := dict "root" . "component" "pod-reconciler" -}}
 {{ include "berth.clusterRole" $process }}
 rules:
@@ -11,7 +10,7 @@ rules:
   - apiGroups: [berth.internal]
     resources: [addresspolicies]
     verbs: [list, watch]
-  {{- if .Values.podReconciler.evictStarvedPods }}
+  {{- if include "berth.isTrue" .Values.podReconciler.evictStarvedPods }}
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -24,6 +23,6 @@ rules:
 rules:
   {{- include "berth.rules.ownLease" $process | nindent 2 }}
 
-{{- if .Values.webhook.enabled }}
+{{- if include "berth.isTrue" .Values.webhook.enabled }}
 {{ include "berth.configMapRole" $process }}
 {{- end }}

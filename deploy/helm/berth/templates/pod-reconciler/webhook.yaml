@@ -1,5 +1,4 @@
-{{- include "berth.plainValues" . -}}
-{{- if .Values.webhook.enabled }}
+{{- if include "berth.isTrue" .Values.webhook.enabled }}
 {{- $process := dict "root" . "component" "pod-reconciler" }}
 {{- $annotations := dict }}
 {{- if eq .Values.tls.mode "cert-manager" }}
@@ -25,7 +24,7 @@ kind: MutatingWebhookConfiguration
 webhooks:
   # Pods that can run only on Windows. Only this webhook may fail closed, so no Linux pod depends on Berth.
   - name: pods.berth.internal
-    failurePolicy: {{ .Values.webhook.failurePolicy | default "Ignore" }}
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
     timeoutSeconds: 3
     sideEffects: None
     {{- include "berth.webhook" (dict "root" . "resources" (list "pods")) | nindent 4 }}

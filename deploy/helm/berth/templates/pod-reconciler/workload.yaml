@@ -1,16 +1,15 @@
-{{- include "berth.plainValues" . -}}
-{{- $args := list (print "--serve-unrequested=" .Values.podReconciler.serveUnrequested) }}
+{{- $args := list (print "--serve-unrequested=" (include "berth.isTrue" .Values.podReconciler.serveUnrequested | default "false")) }}
 {{- $process := dict "root" . "component" "pod-reconciler" "values" .Values.podReconciler "callsAllocator" true }}
 
-{{- if .Values.podReconciler.evictStarvedPods }}
-{{- if not .Values.nodeReconciler.taintStarvedNodes }}
+{{- if include "berth.isTrue" .Values.podReconciler.evictStarvedPods }}
+{{- if not (include "berth.isTrue" .Values.nodeReconciler.taintStarvedNodes) }}
 {{- fail "podReconciler.evictStarvedPods needs nodeReconciler.taintStarvedNodes, or evicted pods would come straight back" }}
 {{- end }}
 {{- $args = append $args "--evict-starved-pods=true" }}
 {{- end }}
 
-{{- if .Values.webhook.enabled }}
-{{- $port := .Values.webhook.port | default 9443 | int }}
+{{- if include "berth.isTrue" .Values.webhook.enabled }}
+{{- $port := include "berth.number" .Values.webhook.port }}
 {{- $args = concat $args (list
   (print "--webhook-bind-address=:" $port)
   "--webhook-cert-dir=/etc/berth/tls"

@@ -1,12 +1,11 @@
-{{- include "berth.plainValues" . -}}
-{{- if .Values.uninstallHook.enabled }}
+{{- if include "berth.isTrue" .Values.uninstallHook.enabled }}
 {{- $job := dict "root" . "component" "uninstall" "hook" "2" "values" .Values.uninstallHook }}
 {{- $common := include "berth.leaseArgs" . | fromJsonArray | concat (list (print "--namespace=" .Release.Namespace)) }}
 {{- $steps := dict
   "node-reconciler" (list "remove-capacity" (print "--config-map=" (include "berth.configMap" .)))
   "allocator" (list "remove-ledgers")
 }}
-{{- if .Values.cninodeReconciler.enabled }}
+{{- if include "berth.isTrue" .Values.cninodeReconciler.enabled }}
 {{- $_ := set $steps "cninode-reconciler" (list "remove-finalizers") }}
 {{- end -}}
 apiVersion: batch/v1

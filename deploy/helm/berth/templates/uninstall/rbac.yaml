@@ -1,8 +1,7 @@
-{{- include "berth.plainValues" . -}}
 {{- /* The release's own roles are gone when the Job runs, so these are hooks too, of a lower weight. */}}
-{{- if .Values.uninstallHook.enabled }}
+{{- if include "berth.isTrue" .Values.uninstallHook.enabled }}
 {{- $process := dict "root" . "component" "uninstall" "hook" "1" }}
-{{- $cninodes := .Values.cninodeReconciler.enabled -}}
+{{- $cninodes := include "berth.isTrue" .Values.cninodeReconciler.enabled -}}
 {{ include "berth.serviceAccount" $process }}
 
 {{ include "berth.clusterRole" $process }}
