@@ -12,9 +12,9 @@ fn main() -> ExitCode {
     match command {
         Some(Command::Check(check)) => berth_allocator::check(&check, common.kubeconfig.as_deref()),
         Some(Command::RemoveLedgers) => {
-            process::run_with(names::ALLOCATOR, &common, &lease, berth_allocator::remove_ledgers)
+            process::run(names::ALLOCATOR, &common, &lease, berth_allocator::remove_ledgers)
         }
-        None => process::run_with(names::ALLOCATOR, &common, &lease, async move |process| {
+        None => process::run(names::ALLOCATOR, &common, &lease, async move |process| {
             berth_allocator::serve(process, serve.expect("required without a command")).await
         }),
     }

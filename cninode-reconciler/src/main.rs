@@ -52,7 +52,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let Flags { common, lease, allocator, clean_up_deadline, command } = flags::parse();
-    process::run_with(names::CNINODE_RECONCILER, &common, &lease, async |process| match command {
+    process::run(names::CNINODE_RECONCILER, &common, &lease, async |process| match command {
         Some(Command::RemoveFinalizers) => uninstall::remove_finalizers(process).await,
         None => reconciler::run(process, allocator, clean_up_deadline).await,
     })

@@ -53,7 +53,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let Flags { common, lease, allocator, config_map, taint_starved_nodes, command } = flags::parse();
-    process::run_with(names::NODE_RECONCILER, &common, &lease, async |process| match command {
+    process::run(names::NODE_RECONCILER, &common, &lease, async |process| match command {
         Some(Command::RemoveCapacity) => uninstall::run(process, config_map).await,
         None => reconciler::run(process, allocator, config_map, taint_starved_nodes).await,
     })

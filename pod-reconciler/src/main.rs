@@ -33,7 +33,7 @@ use crate::reconciler::Reconciler;
 
 fn main() -> ExitCode {
     let Flags { common, lease, allocator, policy, webhook } = berth_platform::flags::parse();
-    process::run_with(names::POD_RECONCILER, &common, &lease, async |process| {
+    process::run(names::POD_RECONCILER, &common, &lease, async |process| {
         let allocator = Allocator::connect(&allocator)?;
         let reconciler = Reconciler::new(process, allocator, &policy);
         let Reconciler { process, caches, binder, .. } = &reconciler;

@@ -25,12 +25,8 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(burst: u32, refill_per_second: u32, now: Moment) -> Self {
-        Self::with_rate(burst, refill_per_second.into(), now)
-    }
-
-    /// Like [`Self::new`], for a refill that is not a whole number. It must be positive.
-    pub fn with_rate(burst: u32, refill_per_second: f64, now: Moment) -> Self {
+    /// The refill must be positive.
+    pub fn new(burst: u32, refill_per_second: f64, now: Moment) -> Self {
         Self {
             burst: burst.into(),
             refill_per_second,
@@ -92,7 +88,7 @@ mod tests {
 
     #[test]
     fn top_ups_leave_half_the_bucket_to_waiting_pods() {
-        let mut budget = Budget::new(100, 5, NOW);
+        let mut budget = Budget::new(100, 5.0, NOW);
         assert_eq!(drain(&mut budget, Priority::TopUp), 50);
         assert_eq!(drain(&mut budget, Priority::WaitingPods), 50);
         assert_eq!(next_token(&mut budget), Duration::from_millis(200));
@@ -100,14 +96,14 @@ mod tests {
 
     #[test]
     fn the_smallest_bucket_still_serves_top_ups() {
-        let mut budget = Budget::with_rate(1, 0.5, NOW);
+        let mut budget = Budget::new(1, 0.5, NOW);
         assert_eq!(drain(&mut budget, Priority::TopUp), 1);
         assert_eq!(next_token(&mut budget), Duration::from_secs(2));
     }
 
     #[test]
     fn a_volley_of_throttles_halves_the_refill_once_and_successes_restore_it() {
-        let mut budget = Budget::new(100, 5, NOW);
+        let mut budget = Budget::new(100, 5.0, NOW);
         drain(&mut budget, Priority::WaitingPods);
         for _ in 0..20 {
             budget.throttled(NOW);

@@ -69,7 +69,7 @@ mod tests {
     #[test]
     fn tokens_go_by_priority_and_then_by_arrival() {
         let now = Moment::START;
-        let mut queue = TokenQueue::new(Budget::new(1, 5, now));
+        let mut queue = TokenQueue::new(Budget::new(1, 5.0, now));
         let top_up = queue.join(Priority::TopUp, "top-up");
         let first = queue.join(Priority::WaitingPods, "first");
         let second = queue.join(Priority::WaitingPods, "second");

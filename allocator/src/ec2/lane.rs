@@ -93,7 +93,7 @@ impl<T> Page<T> {
 
 impl Lane {
     pub fn new(Quota { action, burst, rate }: Quota, metrics: &LaneMetrics) -> Self {
-        let budget = Budget::with_rate(burst, rate, clock::now());
+        let budget = Budget::new(burst, rate, clock::now());
         // Export the counters at zero, or a query for their rate would miss the first failure.
         for counters in [&metrics.throttles, &metrics.failures, &metrics.errors] {
             counters.get_or_create_owned(&[("action", action)]);

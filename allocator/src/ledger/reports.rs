@@ -1,7 +1,5 @@
 //! What operators are told about ledgers that cannot be believed.
 
-use std::sync::Once;
-
 use berth_platform::events::Events;
 use berth_platform::process::Process;
 use berth_pool::Slot;
@@ -17,7 +15,6 @@ pub struct Reports {
     pub unproven_count: Gauge,
     outside_changes: Counter,
     events: Events,
-    seal_warning: Once,
 }
 
 fn reference(name: &str, ledger: Option<&Watched>) -> ObjectReference {
@@ -39,7 +36,6 @@ impl Reports {
             outside_changes: metrics
                 .add("berth_ledger_outside_changes", "Times that a ledger was found edited or restored"),
             events: process.events.clone(),
-            seal_warning: Once::new(),
         }
     }
 
@@ -81,14 +77,5 @@ impl Reports {
              instance. {origin}. Its network interface is left alone. Deleting the ledger changes nothing in EC2."
         );
         self.events.warning(reference(name, Some(ledger)), "LedgerUnproven", note);
-    }
-
-    pub(super) fn seal_dropped(&self) {
-        self.seal_warning.call_once(|| {
-            tracing::warn!(
-                "the API server drops status.seal from ledgers, so every take-over will check them afresh: \
-                 upgrade the CRD nodeaddresspools.berth.internal"
-            );
-        });
     }
 }

@@ -9,7 +9,7 @@ use berth_pool::{InstanceId, Ledger, LedgerCall, LedgerOutcome, Record, Seal, St
 use berth_proto::Refusal;
 use kube::api::{DeleteParams, Preconditions};
 use kube::runtime::watcher;
-use kube::{Api, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::Semaphore;
@@ -18,7 +18,6 @@ use tokio::time::Instant;
 use super::reports::Reports;
 use super::sealer::Sealer;
 use super::watched::{self, Unchecked, Watched};
-use super::writer::Writer;
 use super::{codec, labels};
 use crate::clock;
 use crate::flags::ServeFlags;
@@ -40,7 +39,7 @@ pub struct Ledgers {
     pub witness: Arc<Mutex<Witness>>,
     pub reports: Reports,
     sealer: Sealer,
-    writer: Arc<Writer>,
+    client: Client,
     reads: Api<Unchecked>,
     turns: Semaphore,
     write_seconds: Histogram,
@@ -56,15 +55,12 @@ impl Ledgers {
         let reads = Api::all(process.client.clone());
         let sealer = Sealer { cluster: flags.cluster_name.clone(), vpc: flags.vpc_id.to_string() };
         let witness = Arc::new(Mutex::new(Witness::new(flags.describe_staleness)));
-        let writer = Arc::new(Writer::new(process.client.clone()));
         let take_in = {
-            let writer = writer.clone();
             let sealer = sealer.clone();
             let witness = witness.clone();
             move |(name, _, new): Update<String, Watched>| {
                 match new.and_then(|watched| watched.open(&sealer).ok()) {
                     Some(ledger) => {
-                        writer.note_seal(ledger.seal.is_some());
                         witness.lock().saw(&ledger, clock::now());
                     }
                     None => {
@@ -81,7 +77,7 @@ impl Ledgers {
             witness,
             reports: Reports::new(process),
             sealer,
-            writer,
+            client: process.client.clone(),
             reads,
             turns: Semaphore::new(CALLS_IN_FLIGHT),
             write_seconds: process.metrics.register(
@@ -164,15 +160,12 @@ impl Ledgers {
         object.metadata.labels = Some(labels::of(&record));
         self.sealer.stamp(&mut object, seal.as_ref());
         object.metadata.resource_version = replaces.map(|version| version.0);
-        let written = self.writer.write(&mut object).await?;
+        let written = super::writer::write(&self.client, &mut object).await?;
         self.write_seconds.observe(began.elapsed().as_secs_f64());
-        if written.seal.as_ref() != object.seal() {
-            self.reports.seal_dropped();
-        }
         Ok(LedgerOutcome::Written(Ledger {
-            stored: Stored { version: watched::version(&written.metadata), record },
-            edition: watched::edition(&written.metadata),
-            seal: written.seal.as_ref().and_then(|seal| self.sealer.decode(seal)),
+            stored: Stored { version: watched::version(&written), record },
+            edition: watched::edition(&written),
+            seal,
         }))
     }
 

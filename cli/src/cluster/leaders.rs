@@ -37,14 +37,11 @@ pub struct Leader {
 }
 
 impl Leader {
-    /// The holder is `POD_VERSION_RANDOM`, or `POD_RANDOM` in version 0.1.0.
+    /// The holder is `POD_VERSION_RANDOM`.
     fn of(lease: &Lease) -> Option<Self> {
         let holder = lease.spec.as_ref()?.holder_identity.as_deref()?;
         let (holder, _random) = holder.rsplit_once('_')?;
-        let Some((pod, version)) = holder.rsplit_once('_') else {
-            // That version reports nothing, but it keeps the reports of an earlier leader.
-            return Some(Self::new(holder, "0.1.0"));
-        };
+        let (pod, version) = holder.rsplit_once('_')?;
         let note = |key| lease.annotations().get(key);
         let free_addresses = note(FREE_ADDRESSES_NOTE).and_then(|json| serde_json::from_str(json).ok());
         Some(Self {
@@ -162,11 +159,9 @@ mod tests {
     }
 
     #[test]
-    fn the_holder_names_the_version_and_an_old_one_is_not_credited_with_reports() {
+    fn the_holder_names_the_pod_and_its_version() {
         let new = leader("pod-a_0.2.0_0f").unwrap();
         assert_eq!((&*new.pod, &*new.version, new.certificate_expires.is_some()), ("pod-a", "0.2.0", true));
-        let old = leader("pod-a_0f").unwrap();
-        assert_eq!((&*old.pod, &*old.version, old.certificate_expires), ("pod-a", "0.1.0", None));
         assert!(leader("nobody-after-a-restore").is_none());
     }
 }

@@ -35,7 +35,7 @@ struct Flags {
 
 fn main() -> ExitCode {
     let Flags { common, lease, orders } = flags::parse();
-    process::run_with(names::CERTIFIER, &common, &lease, async |process| {
+    process::run(names::CERTIFIER, &common, &lease, async |process| {
         Elector::new(&process).run(async |term| lead(term, &process, &orders).await).await;
         Ok(())
     })

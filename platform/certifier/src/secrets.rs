@@ -15,9 +15,6 @@ use crate::authority::Pair;
 use crate::orders::{Order, Orders};
 use crate::{verify, webhook};
 
-/// Lists the names in a certificate. Version 0.1.0 replaces a certificate that lacks this annotation.
-const NAMES_NOTE: &str = "berth.internal/names";
-
 const TLS: &str = "kubernetes.io/tls";
 
 fn field(secret: &Secret, key: &str) -> Option<String> {
@@ -71,8 +68,7 @@ async fn fresh_ca(secrets: &Api<Secret>, name: &str, now: OffsetDateTime) -> any
         tracing::info!(secret = name, "renewing the CA: {flaw:#}");
     }
     let ca = Pair::authority(stored.as_ref(), now).with_context(unusable)?;
-    let order = Order { secret: name.to_owned(), names: Vec::new() };
-    store(secrets, &order, &ca, &ca).await?;
+    store(secrets, name, &ca, &ca).await?;
     Ok(ca)
 }
 
@@ -87,7 +83,7 @@ async fn fill(secrets: &Api<Secret>, order: &Order, ca: &Pair, now: OffsetDateTi
     // Stored, a certificate that fails this would be replaced again at every check.
     verify::leaf(&issued, ca, &order.names, now)
         .context("the CA issues unusable certificates: delete its Secret to get a new one")?;
-    store(secrets, order, &issued, ca).await
+    store(secrets, &order.secret, &issued, ca).await
 }
 
 /// An error says how the Secret differs from its order.
@@ -99,16 +95,15 @@ fn check(secret: &Secret, order: &Order, ca: &Pair, now: OffsetDateTime) -> anyh
     Ok(())
 }
 
-async fn store(secrets: &Api<Secret>, order: &Order, pair: &Pair, ca: &Pair) -> anyhow::Result<()> {
+async fn store(secrets: &Api<Secret>, name: &str, pair: &Pair, ca: &Pair) -> anyhow::Result<()> {
     let bytes = |pem: &str| ByteString(pem.into());
     let secret = json!({
         "apiVersion": "v1",
         "kind": "Secret",
         "type": TLS,
         "metadata": {
-            "name": order.secret,
+            "name": name,
             "labels": {"app.kubernetes.io/name": "berth"},
-            "annotations": {NAMES_NOTE: order.names.join(",")},
         },
         "data": {
             "tls.crt": bytes(&pair.certificate),
@@ -117,8 +112,8 @@ async fn store(secrets: &Api<Secret>, order: &Order, pair: &Pair, ca: &Pair) -> 
         },
     });
     let params = PatchParams::apply(CERTIFIER).force();
-    kubernetes::write(secrets, |it| it.patch(&order.secret, &params, &Patch::Apply(secret))).await?;
-    tracing::info!(secret = order.secret, "issued a certificate");
+    kubernetes::write(secrets, |it| it.patch(name, &params, &Patch::Apply(secret))).await?;
+    tracing::info!(secret = name, "issued a certificate");
     Ok(())
 }
 

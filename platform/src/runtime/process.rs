@@ -67,17 +67,8 @@ impl Process {
     }
 }
 
-/// Like [`run_with`], with the default timings of the Lease.
-pub fn run(
-    name: &'static str,
-    flags: &CommonFlags,
-    body: impl AsyncFnOnce(Process) -> anyhow::Result<()>,
-) -> ExitCode {
-    run_with(name, flags, &LeaseFlags::default(), body)
-}
-
 /// Runs `body` until it ends or a signal arrives. A failure is reported in one line.
-pub fn run_with(
+pub fn run(
     name: &'static str,
     flags: &CommonFlags,
     lease_flags: &LeaseFlags,

@@ -15,7 +15,5 @@ use crate::flags::Flags;
 
 fn main() -> ExitCode {
     let Flags { common, lease, recreate } = berth_platform::flags::parse();
-    process::run_with(names::CHAPERON, &common, &lease, async |process| {
-        reconciler::run(process, recreate).await
-    })
+    process::run(names::CHAPERON, &common, &lease, async |process| reconciler::run(process, recreate).await)
 }

@@ -35,7 +35,7 @@ impl Cluster {
         let now = Moment::START;
         Self {
             nodes: Vec::new(),
-            budget: Budget::new(100, 5, now),
+            budget: Budget::new(100, 5.0, now),
             rush: Rush::new(5.0),
             now,
             assigns: 0,

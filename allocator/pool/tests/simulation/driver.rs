@@ -30,7 +30,7 @@ impl World {
         let writer = self.next_serial().to_string().into();
         // So small that pools wait behind each other.
         let burst = self.rng.u32(2..10);
-        let tokens = || TokenQueue::new(Budget::new(burst, 3, clock.at(self.now)));
+        let tokens = || TokenQueue::new(Budget::new(burst, 3.0, clock.at(self.now)));
         let mut subnet = Subnet::of(&self.nodes[0].interface);
         subnet.set_reserve(self.subnet_reserve);
         let allocator = Allocator {
