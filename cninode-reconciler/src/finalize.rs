@@ -1,9 +1,11 @@
 //! Carries out the plan for a deleted CNINode: saves it or has its instance cleaned up, and then
 //! removes Berth's finalizer.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_platform::backoff::Failure;
 use berth_platform::client::Allocator;
 use berth_platform::cninode::CniNode;
 use berth_platform::events::Events;
@@ -20,8 +22,8 @@ use crate::cluster::Cluster;
 use crate::deletion::{self, Doubt, Step, Timing};
 use crate::objects::Objects;
 use crate::seal::Sealer;
+use crate::shape;
 use crate::waits::Waits;
-use crate::{retries, shape};
 
 pub struct Finalizer {
     allocator: Allocator,
@@ -82,8 +84,8 @@ impl Finalizer {
                 }
                 // EC2 may take long. Give the turn up meanwhile, so that no other CNINode waits for it.
                 drop(turn);
-                if let Next::Again(backoff) = self.clean_up(cninode, instance, timing).await {
-                    return Ok(Next::Again(backoff));
+                if let ControlFlow::Break(retry) = self.clean_up(cninode, instance, timing).await {
+                    return Ok(retry);
                 }
                 let _turn = self.turns.acquire().await;
                 self.remove_finalizer(cninode).await?;
@@ -121,16 +123,18 @@ impl Finalizer {
     }
 
     /// A clean-up that is given up counts as done, so that the finalizer goes.
-    async fn clean_up(&self, cninode: &CniNode, instance: &str, timing: Timing) -> Next {
+    async fn clean_up(&self, cninode: &CniNode, instance: &str, timing: Timing) -> ControlFlow<Next> {
         let timeout = deletion::clean_up_timeout(timing);
         let request = CleanUpNodeRequest { instance_id: instance.to_owned() };
         let Err(status) = rpc!(self.allocator, clean_up_node, "CleanUpNode", request, timeout).await else {
-            return Next::Done;
+            return ControlFlow::Continue(());
         };
         let timing_after_call = self.timing(cninode);
         if deletion::should_retry_clean_up(status.code(), timing_after_call) {
             tracing::warn!(instance, error = status.message(), "cannot clean up yet");
-            return Next::Again(retries::after_clean_up(status.code(), timing_after_call));
+            let left = self.clean_up_deadline.saturating_sub(timing_after_call.waited);
+            // Each call costs a Describe, and many nodes may leave at once.
+            return ControlFlow::Break(Next::RetryWithin(Failure::Lasting, left));
         }
         self.clean_up_failures.inc();
         let note = format!(
@@ -138,6 +142,6 @@ impl Finalizer {
             status.message()
         );
         self.events.warning(cninode.object_ref(&()), "CleanUpFailed", note);
-        Next::Done
+        ControlFlow::Continue(())
     }
 }

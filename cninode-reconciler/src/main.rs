@@ -14,7 +14,6 @@ mod fixtures;
 mod need;
 mod objects;
 mod reconciler;
-mod retries;
 mod seal;
 mod shape;
 mod uninstall;

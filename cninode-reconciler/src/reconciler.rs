@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::backoff::lightly_jittered;
 use berth_platform::client::{Allocator, AllocatorFlags, DEADLINE};
 use berth_platform::cninode::CniNode;
 use berth_platform::installation::Installation;
@@ -12,7 +11,7 @@ use berth_platform::lease::{Elector, Term};
 use berth_platform::node::NodeFacts;
 use berth_platform::ownership::{self, Live, Rival};
 use berth_platform::process::Process;
-use berth_platform::queue::{Next, Queue, Streaks};
+use berth_platform::queue::{Next, Queue};
 use berth_platform::{kubernetes, rpc};
 use berth_proto::v1::GetNodeTagsRequest;
 use kube::ResourceExt;
@@ -24,8 +23,7 @@ use crate::cluster::Cluster;
 use crate::create::Creator;
 use crate::finalize::Finalizer;
 use crate::need::{self, Need, Repair, Upkeep};
-use crate::objects::{Objects, is_conflict};
-use crate::retries;
+use crate::objects::Objects;
 use crate::seal::Sealer;
 use crate::shape::{self, Tags};
 use crate::waits::Waits;
@@ -47,7 +45,6 @@ struct Reconciler {
     /// finalizer could be removed.
     tag_calls: Semaphore,
     waits: Arc<Waits>,
-    streaks: Streaks<String, ()>,
     clean_up_deadline: Duration,
 }
 
@@ -103,7 +100,6 @@ impl Reconciler {
             turns,
             tag_calls: Semaphore::new(NAMES_AT_WORK),
             waits,
-            streaks: Streaks::default(),
             clean_up_deadline,
         }
     }
@@ -116,9 +112,8 @@ impl Reconciler {
             _ = reference.wait_for(|present| !present).await;
             // Time spent not leading, cut off or standing by must not count towards a deadline.
             self.waits.end_all();
-            self.streaks.end_all();
             let names = || self.cluster.names();
-            let reconcile = |name| self.clone().reconcile_or_retry(name, sealer.clone());
+            let reconcile = |name| self.clone().reconcile(name, sealer.clone());
             tokio::select! {
                 () = queue.run(term, &self.process.health, usize::MAX, names, reconcile) => {}
                 _ = reference.changed() => {}
@@ -127,30 +122,10 @@ impl Reconciler {
         }
     }
 
-    async fn reconcile_or_retry(self: Arc<Self>, name: String, sealer: Sealer) -> anyhow::Result<Next> {
-        let outcome = self.reconcile(name.clone(), &sealer).await;
-        let Err(error) = &outcome else {
-            self.streaks.end(&name);
-            return outcome;
-        };
-        let failing_for = self.streaks.extend(name.clone(), (), Instant::now());
-        let Some(backoff) = retries::after_reconcile(error, failing_for) else { return outcome };
-        // A conflict only means that the mirror was behind.
-        if !is_conflict(error) {
-            tracing::warn!(
-                key = name,
-                ?failing_for,
-                error = kubernetes::explain_chain(error),
-                "reconcile failed"
-            );
-        }
-        Ok(Next::Again(lightly_jittered(backoff)))
-    }
-
     /// After a start, one of these futures exists for every name at once. The large steps are boxed,
     /// so that only the names that reach them pay for their memory.
     #[tracing::instrument(name = "reconcile CNINode", skip_all, fields(k8s.node.name = name))]
-    async fn reconcile(&self, name: String, sealer: &Sealer) -> anyhow::Result<Next> {
+    async fn reconcile(self: Arc<Self>, name: String, sealer: Sealer) -> anyhow::Result<Next> {
         anyhow::ensure!(!self.cluster.is_unknown(&name), "an object of this name is unreadable");
         let facts = self.cluster.facts(&name);
         let node = facts.node.as_deref();
@@ -160,9 +135,9 @@ impl Reconciler {
         }
         match need {
             Need::Nothing => Ok(Next::Done),
-            Need::Finalizing(cninode) => Box::pin(self.finalizer.finalize(cninode, sealer)).await,
-            Need::Creation => self.create(&name, node, sealer).await,
-            Need::Upkeep(upkeep) => self.keep_up(&name, node, upkeep, sealer).await,
+            Need::Finalizing(cninode) => Box::pin(self.finalizer.finalize(cninode, &sealer)).await,
+            Need::Creation => self.create(&name, node, &sealer).await,
+            Need::Upkeep(upkeep) => self.keep_up(&name, node, upkeep, &sealer).await,
         }
     }
 

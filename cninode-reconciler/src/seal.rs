@@ -13,7 +13,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use berth_platform::cninode::CniNode;
 use berth_platform::names::INSTANCE_TAG;
@@ -25,8 +24,6 @@ use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 
 pub const SEAL: &str = "berth.internal/seal";
-
-const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 
 /// Writes and checks the seals of this installation.
 #[derive(Clone)]
@@ -42,15 +39,9 @@ impl Sealer {
     /// Tries until the Lease can be read. Call it in a term, when the Lease exists.
     pub async fn read(process: &Process) -> Self {
         let leases = Api::<Lease>::namespaced(process.client.clone(), &process.namespace);
-        let mut failures: u32 = 0;
-        loop {
-            match kubernetes::get(&leases, process.name).await {
-                Ok(lease) => return Self::new(&lease.uid().unwrap_or_default()),
-                Err(error) => tracing::warn!(error = kubernetes::explain(&error), "cannot read the Lease"),
-            }
-            tokio::time::sleep(backoff::delay(failures, LONGEST_BACKOFF)).await;
-            failures = failures.saturating_add(1);
-        }
+        let lease =
+            backoff::until_answered("cannot read the Lease", || kubernetes::get(&leases, process.name)).await;
+        Self::new(&lease.uid().unwrap_or_default())
     }
 
     /// Does nothing while `node` names no instance.

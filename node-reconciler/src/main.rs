@@ -8,7 +8,6 @@ mod policies;
 mod pruning;
 mod reconciler;
 mod registration;
-mod retries;
 mod taint;
 mod tainter;
 mod uninstall;

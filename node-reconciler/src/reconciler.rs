@@ -2,7 +2,7 @@
 //! not draining has a managed Node.
 //!
 //! This module gathers the facts and makes the calls. The decisions are in
-//! `registration`, `capacity`, `warnings`, `pruning`, `retries` and `work`. The `tainter` runs beside it.
+//! `registration`, `capacity`, `warnings`, `pruning` and `work`. The `tainter` runs beside it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,12 +21,11 @@ use berth_platform::{kubernetes, rpc};
 use berth_proto::v1::{self, Pool, RegisterNodeRequest, RegisterNodeResponse, RemoveNodeRequest};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tracing::Instrument;
 
 use crate::cluster::Cluster;
-use crate::registration::Registration;
-use crate::retries::{Retries, Trouble};
+use crate::registration::{self, Registration};
 use crate::tainter::{Holds, Tainter};
 use crate::unmanaged::Unmanaged;
 use crate::warnings::{self, Warning};
@@ -41,6 +40,8 @@ const CONCURRENCY: usize = 200;
 const PATCHES_IN_FLIGHT: usize = 16;
 const COUNT_NODES_EVERY: Duration = Duration::from_secs(2);
 const COUNT_AGAIN_AFTER_FAILURE: Duration = Duration::from_secs(30);
+/// Events expire, so a Node is looked at again. If nothing has changed by then, that makes no call.
+const REPEAT_WARNINGS: Next = Next::Again(REPEAT_AFTER);
 
 struct Reconciler {
     process: Process,
@@ -50,7 +51,6 @@ struct Reconciler {
     queues: Queues,
     pools: Arc<Pools>,
     patches: Semaphore,
-    retries: Retries,
 }
 
 pub async fn run(
@@ -93,7 +93,6 @@ pub async fn run(
             queues: queues.clone(),
             pools,
             patches: Semaphore::new(PATCHES_IN_FLIGHT),
-            retries: Retries::new(Instant::now()),
         });
         tokio::join!(tainter.run(&term), reconciler.lead(&term, &unmanaged));
     };
@@ -198,21 +197,16 @@ impl Reconciler {
     }
 
     async fn reconcile(self: Arc<Self>, work: Work) -> anyhow::Result<Next> {
-        let outcome = self.attempt(&work).await;
-        self.retries.next(&work, outcome, Instant::now())
-    }
-
-    async fn attempt(&self, work: &Work) -> Result<Next, Trouble> {
         if self.cluster.is_standing_by() {
             return Ok(Next::Done);
         }
         match work {
-            Work::Node(name) => self.manage(name).await,
-            Work::Pool(instance) => self.prune(instance).await,
+            Work::Node(name) => self.manage(&name).await,
+            Work::Pool(instance) => self.prune(&instance).await,
         }
     }
 
-    async fn manage(&self, name: &str) -> Result<Next, Trouble> {
+    async fn manage(&self, name: &str) -> anyhow::Result<Next> {
         let Some(watched) = self.cluster.node(name) else { return Ok(Next::Done) };
         let node = &watched.facts;
         if let Some(wait) = node.instance_id.as_deref().and_then(|instance| self.wait_for_policy_of(instance))
@@ -223,11 +217,9 @@ impl Reconciler {
         match management {
             Management::NotNeeded => return Ok(Next::Done),
             Management::Excluded(exclusion) => self.warn(node, warnings::excluded(node, exclusion)),
-            Management::Managed { instance } => self.provide_for(&watched, instance).await?,
+            Management::Managed { instance } => return self.provide_for(&watched, instance).await,
         }
-        // Events expire, so look again to repeat the warnings that still apply. If nothing has
-        // changed by then, that look makes no call.
-        Ok(Next::Again(REPEAT_AFTER))
+        Ok(REPEAT_WARNINGS)
     }
 
     fn wait_for_policy_of(&self, instance: &str) -> Option<Duration> {
@@ -235,7 +227,7 @@ impl Reconciler {
     }
 
     /// Gives a managed Node its pool, its warnings and its capacity.
-    async fn provide_for(&self, watched: &Arc<WatchedNode>, instance: &str) -> Result<(), Trouble> {
+    async fn provide_for(&self, watched: &Arc<WatchedNode>, instance: &str) -> anyhow::Result<Next> {
         let node = &watched.facts;
         let mut settings = self.config.borrow().settings();
         let newest = self.cluster.newest_on_instance(watched.clone(), self.pools.get(instance).as_deref());
@@ -250,7 +242,8 @@ impl Reconciler {
                 if let Some(warning) = warnings::not_registered(&status) {
                     self.warn(node, warning);
                 }
-                return Err(Trouble::not_registered(instance, &status));
+                tracing::warn!(node = node.name, instance, error = status.message(), "cannot register");
+                return Ok(Next::Retry(registration::failure(&status)));
             }
         };
         if let Some(warning) = warnings::prefixes_unsupported(settings, &registered) {
@@ -265,7 +258,7 @@ impl Reconciler {
         if let Some(capacity) = capacity::wanted(node, pool.as_deref(), registered.capacity) {
             self.advertise(node, Some(capacity)).await?;
         }
-        Ok(())
+        Ok(REPEAT_WARNINGS)
     }
 
     fn warn(&self, node: &NodeFacts, warning: Warning) {
@@ -322,7 +315,7 @@ impl Reconciler {
         Ok(registered)
     }
 
-    async fn prune(&self, instance: &str) -> Result<Next, Trouble> {
+    async fn prune(&self, instance: &str) -> anyhow::Result<Next> {
         let Some(pool) = self.pools.get(instance) else { return Ok(Next::Done) };
         if let Some(wait) = self.wait_for_policy_of(instance) {
             return Ok(Next::Again(wait));

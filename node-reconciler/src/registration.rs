@@ -1,6 +1,8 @@
 //! Decides whether a managed Node needs a RegisterNode call.
 
-use berth_proto::v1::{self, Phase, Pool, RegisterNodeResponse, Settings};
+use berth_platform::backoff::Failure;
+use berth_proto::Refusal;
+use berth_proto::v1::{self, Phase, Pool, Reason, RegisterNodeResponse, Settings};
 
 #[derive(Debug, PartialEq)]
 pub enum Registration {
@@ -27,6 +29,16 @@ impl Registration {
             mode: pool.mode,
             instance_type: pool.instance_type.clone(),
         })
+    }
+}
+
+/// A denial by IAM counts as passing: it keeps every new node waiting, so a mended policy must be noticed soon.
+pub fn failure(status: &tonic::Status) -> Failure {
+    match Refusal::of(status).map(|refusal| refusal.reason) {
+        Some(Reason::InstanceNotFound | Reason::InstanceUnsupported | Reason::NodeNotManaged) => {
+            Failure::Lasting
+        }
+        _ => Failure::Passing,
     }
 }
 

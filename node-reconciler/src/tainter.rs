@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_platform::backoff::Failure;
 use berth_platform::client::Pools;
 use berth_platform::lease::Term;
 use berth_platform::names::NO_ADDRESSES_TAINT;
@@ -29,8 +30,6 @@ const HOLD: Duration = Duration::from_secs(10);
 const HOLD_WITHOUT_EVIDENCE: Duration = Duration::from_secs(120);
 /// A pool's counts wake no Node, so one whose taint is held looks for itself.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
-/// A denial lasts until someone changes a role.
-const RETRY_DENIED_AFTER: Duration = Duration::from_secs(120);
 const CONCURRENCY: usize = 16;
 
 /// What is known of a Node's supply of addresses.
@@ -107,7 +106,7 @@ impl Tainter {
                 let Warning { reason, note } =
                     warnings::taint_refused(&node.facts, node.is_tainted(), &error);
                 self.process.events.warning(node.facts.reference(), reason, note);
-                Ok(Next::Again(RETRY_DENIED_AFTER))
+                Ok(Next::Retry(Failure::Lasting))
             }
             outcome => outcome.map(|()| Next::Done),
         }

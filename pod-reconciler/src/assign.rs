@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_platform::backoff::Failure;
 use berth_platform::client::Allocator;
 use berth_platform::events::Events;
 use berth_platform::pod::{self, PodFacts, Uid};
@@ -113,19 +114,19 @@ impl Assigner {
         };
         self.waits.explain(&uid, cause.reason);
         // An overloaded API server gets no quick retries.
-        let is_overloaded = matches!(cause.source, Source::OverloadedApiServer { .. });
+        let is_overloaded = cause.source == Source::OverloadedApiServer;
         if !is_overloaded && let Some(quiet_left) = QUIET.checked_sub(wait.since.elapsed()) {
             return Next::Again(quiet_left.min(QUIET_RETRY));
         }
         let regarding = pod::reference(pod.identity());
         wait.span.in_scope(|| self.events.warning(regarding, "ResourceAllocationFailed", cause.note()));
-        if cause.source != Source::Allocator {
-            let earlier_failures = self.waits.count_failed_patch(&uid);
-            return Next::Again(cause.pause(earlier_failures));
+        match cause.source {
+            Source::ApiServer(failure) => Next::Retry(failure),
+            Source::OverloadedApiServer => Next::Retry(Failure::Passing),
+            // A slow answer means that the pod is in its pool's queue. Call again at once to keep its place.
+            Source::Allocator if attempt_started.elapsed() >= QUIET / 2 => Next::Again(Duration::ZERO),
+            Source::Allocator => Next::Again(cause.retry_within),
         }
-        // A slow answer means that the pod is in its pool's queue. Call again at once to keep its place.
-        let is_waiter = attempt_started.elapsed() >= QUIET / 2;
-        Next::Again(if is_waiter { Duration::ZERO } else { cause.retry_within })
     }
 
     fn candidate(&self, uid: &Uid) -> Option<Candidate> {

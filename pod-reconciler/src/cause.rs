@@ -2,15 +2,10 @@
 
 use std::time::Duration;
 
-use berth_platform::{backoff, kubernetes};
+use berth_platform::backoff::Failure;
+use berth_platform::{kubernetes, queue};
 use berth_proto::Refusal;
 use berth_proto::v1::Reason;
-
-/// A refusal by admission or RBAC lasts until someone changes a rule, and may hit hundreds of pods.
-const LONGEST_REFUSED_BACKOFF: Duration = Duration::from_secs(120);
-const LONGEST_FAILED_BACKOFF: Duration = Duration::from_secs(30);
-/// Starts the backoff at about a second. The quick retries are over by the time that it applies.
-const SKIPPED_DOUBLINGS: u32 = 4;
 
 pub struct Cause {
     pub reason: &'static str,
@@ -24,8 +19,9 @@ pub struct Cause {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
     Allocator,
-    ApiServer,
-    OverloadedApiServer { retry_after: Duration },
+    ApiServer(Failure),
+    /// The client holds back further patches for as long as it asks.
+    OverloadedApiServer,
 }
 
 impl Cause {
@@ -44,20 +40,8 @@ impl Cause {
         Self {
             reason: "API_SERVER_OVERLOADED",
             message: "The API server is so slow that address annotations back up. Check its load.".to_owned(),
-            retry_within: LONGEST_FAILED_BACKOFF,
-            source: Source::ApiServer,
-        }
-    }
-
-    /// The pause before the next attempt, when this many of the pod's earlier patches have failed.
-    pub fn pause(&self, failed_patches: u32) -> Duration {
-        let doublings = failed_patches.saturating_add(SKIPPED_DOUBLINGS);
-        match self.source {
-            Source::Allocator => self.retry_within,
-            Source::ApiServer => backoff::delay(doublings, self.retry_within),
-            Source::OverloadedApiServer { retry_after } => {
-                retry_after.max(backoff::delay(doublings, LONGEST_FAILED_BACKOFF))
-            }
+            retry_within: queue::CAPS.passing,
+            source: Source::ApiServer(Failure::Passing),
         }
     }
 
@@ -69,17 +53,17 @@ impl Cause {
 
 impl From<kube::Error> for Cause {
     fn from(error: kube::Error) -> Self {
-        if let Some(retry_after) = kubernetes::retry_after(&error) {
+        if kubernetes::retry_after(&error).is_some() {
             return Self {
                 reason: "API_SERVER_OVERLOADED",
                 message: "The API server is overloaded, and turned the address annotation away. Check its \
                           load, and the FlowSchema that Berth's requests match."
                     .to_owned(),
                 retry_within: kubernetes::LONGEST_RETRY_AFTER,
-                source: Source::OverloadedApiServer { retry_after },
+                source: Source::OverloadedApiServer,
             };
         }
-        let is_refused = kubernetes::is_denial(&error);
+        let failure = Failure::of(&error);
         Self {
             reason: "PATCH_REFUSED",
             message: format!(
@@ -87,8 +71,8 @@ impl From<kube::Error> for Cause {
                  cluster's admission rules: {}",
                 kubernetes::explain(&error)
             ),
-            retry_within: if is_refused { LONGEST_REFUSED_BACKOFF } else { LONGEST_FAILED_BACKOFF },
-            source: Source::ApiServer,
+            retry_within: if failure == Failure::Lasting { queue::CAPS.lasting } else { queue::CAPS.passing },
+            source: Source::ApiServer(failure),
         }
     }
 }
@@ -128,19 +112,17 @@ mod tests {
     }
 
     #[test]
-    fn an_overload_is_named_and_retried_no_sooner_than_it_asks() {
-        let cause = cause_of(json!({"code": 429, "details": {"retryAfterSeconds": 5}}));
-        assert!(cause.note().ends_with("(API_SERVER_OVERLOADED; retry within 60s)"), "{}", cause.note());
-        assert_eq!(cause.pause(0), Duration::from_secs(5));
-        assert!(cause.pause(20) >= Duration::from_secs(15));
-    }
-
-    #[test]
-    fn a_refused_patch_backs_off_further_than_one_that_failed() {
-        let refused = cause_of(json!({"code": 422}));
-        assert_eq!(refused.reason, "PATCH_REFUSED");
-        assert!(refused.pause(0) <= Duration::from_secs(2));
-        assert!((60..=120).contains(&refused.pause(20).as_secs()));
-        assert!((15..=30).contains(&cause_of(json!({"code": 504})).pause(20).as_secs()));
+    fn a_failed_patch_names_its_cause_and_how_long_its_retry_may_take() {
+        for (status, ending) in [
+            (
+                json!({"code": 429, "details": {"retryAfterSeconds": 5}}),
+                "(API_SERVER_OVERLOADED; retry within 60s)",
+            ),
+            (json!({"code": 422}), "(PATCH_REFUSED; retry within 120s)"),
+            (json!({"code": 504}), "(PATCH_REFUSED; retry within 10s)"),
+        ] {
+            let note = cause_of(status).note();
+            assert!(note.ends_with(ending), "{note}");
+        }
     }
 }

@@ -16,7 +16,6 @@ mod placement;
 mod pod_api;
 mod reconciler;
 mod sync;
-mod unanswered;
 mod unrequested;
 mod waits;
 mod webhook;

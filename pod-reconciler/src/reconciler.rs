@@ -287,7 +287,7 @@ impl Reconciler {
             self.sync_outdated_capacity(new);
         }
         if !new.sync_token.is_empty() && old.sync_token != new.sync_token {
-            self.syncer.note_token(instance);
+            self.syncer.note_token(instance, new.sync_token.clone());
             self.queue.push(Work::AnswerTokens);
         }
     }

@@ -8,6 +8,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_platform::backoff::Failure;
 use berth_platform::client::Allocator;
 use berth_platform::events::Events;
 use berth_platform::process::Process;
@@ -22,7 +23,6 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::caches::Caches;
-use crate::unanswered::Unanswered;
 use crate::work::Work;
 use berth_platform::pod::PodLister;
 use berth_platform::pod::{self, LIVE, PodFacts};
@@ -48,7 +48,8 @@ pub struct Syncer {
     events: Events,
     interval: Duration,
     routine_syncs: Semaphore,
-    unanswered: Mutex<Unanswered>,
+    /// By instance, the token that its pool has shown and no sync has echoed yet.
+    pending: Mutex<HashMap<String, String>>,
 }
 
 impl Syncer {
@@ -62,21 +63,12 @@ impl Syncer {
         let lister = PodLister::new(process.client.clone());
         let events = process.events.clone();
         let routine_syncs = Semaphore::new(SYNCS_IN_FLIGHT);
-        Self {
-            allocator,
-            caches,
-            queue,
-            lister,
-            events,
-            interval,
-            routine_syncs,
-            unanswered: Mutex::default(),
-        }
+        Self { allocator, caches, queue, lister, events, interval, routine_syncs, pending: Mutex::default() }
     }
 
     /// Notes that this instance's pool shows a new token, for the next [`Self::answer_tokens`].
-    pub fn note_token(&self, instance: String) {
-        self.unanswered.lock().note_token(instance);
+    pub fn note_token(&self, instance: String, token: String) {
+        self.pending.lock().insert(instance, token);
     }
 
     pub async fn sync_from_cache(&self, instance: &str) -> anyhow::Result<Next> {
@@ -91,23 +83,26 @@ impl Syncer {
         Ok(Next::Again(backoff::lightly_jittered(self.interval)))
     }
 
+    /// Tokens stay pending until their syncs have succeeded, so an abort loses none.
     pub async fn answer_tokens(&self) -> Next {
-        let count_asking = || self.unanswered.lock().count_due();
+        let count_asking = || self.pending.lock().len();
         if !self.are_few(count_asking()) {
             stops_growing(count_asking).await;
         }
-        let batch = self.unanswered.lock().take_due();
-        let instances = batch.instances();
-        let failed = match self.answer(&instances).await {
+        let batch = self.pending.lock().clone();
+        // A pool serves no pod meanwhile, so even a denial is retried as if it passed.
+        let retry = Next::Retry(Failure::Passing);
+        let failed = match self.answer(&batch.keys().cloned().collect()).await {
             Ok(failed) => failed,
             Err(error) => {
                 tracing::warn!(error = kubernetes::explain(&error), "cannot list the pods for a sync");
-                instances
+                return retry;
             }
         };
-        let mut unanswered = self.unanswered.lock();
-        unanswered.retry(batch, &failed);
-        unanswered.next_due_in().map_or(Next::Done, Next::Again)
+        self.pending
+            .lock()
+            .retain(|instance, token| failed.contains(instance) || batch.get(instance) != Some(token));
+        if failed.is_empty() { Next::Done } else { retry }
     }
 
     /// Returns the instances whose syncs failed.

@@ -24,7 +24,6 @@ struct Wait {
     cause: Option<&'static str>,
     /// The address in the last patch that was sent, whether or not that landed.
     offered: Option<String>,
-    failed_patches: u32,
     /// When the API server last confirmed the annotation. The cache shows it a moment later.
     annotated: Option<Instant>,
 }
@@ -91,13 +90,8 @@ impl Waits {
     /// Begins the pod's wait, unless an earlier attempt did.
     pub fn begin(&self, pod: &PodFacts) -> Began {
         let mut pods = self.pods.lock();
-        let first = || Wait {
-            began: Began::now(pod),
-            cause: Some(JUST_ARRIVED),
-            offered: None,
-            failed_patches: 0,
-            annotated: None,
-        };
+        let first =
+            || Wait { began: Began::now(pod), cause: Some(JUST_ARRIVED), offered: None, annotated: None };
         pods.entry(pod.uid.clone()).or_insert_with(first).began.clone()
     }
 
@@ -128,15 +122,6 @@ impl Waits {
 
     pub fn annotated_ago(&self, uid: &Uid) -> Option<Duration> {
         Some(self.pods.lock().get(uid)?.annotated?.elapsed())
-    }
-
-    /// Returns how many of the pod's patches had failed before this one.
-    pub fn count_failed_patch(&self, uid: &Uid) -> u32 {
-        let mut pods = self.pods.lock();
-        let Some(wait) = pods.get_mut(uid) else { return 0 };
-        let earlier = wait.failed_patches;
-        wait.failed_patches = earlier.saturating_add(1);
-        earlier
     }
 
     /// Records how long the pod waited, once.

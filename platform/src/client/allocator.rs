@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_proto::Refusal;
 use berth_proto::v1::allocator_client::AllocatorClient;
-use berth_proto::v1::{Pool, WatchPoolsRequest};
+use berth_proto::v1::{Pool, Reason, WatchPoolsRequest};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::transport::Channel;
@@ -13,14 +14,18 @@ use tracing::Instrument;
 
 use crate::client::discovery::{Discovery, Leader, SEARCH_EVERY};
 use crate::client::flags::AllocatorFlags;
-use crate::client::pools::{Pools, Retries, watch_pools};
+use crate::client::pools::{Pools, watch_pools};
 use crate::client::token::Token;
 use crate::client::verdict::is_leader_lost;
+use crate::runtime::backoff::{Backoff, Caps, Failure};
 use crate::runtime::mirror::{Change, Update};
 use crate::runtime::telemetry;
 
 /// For calls that do not wait for anything but one ledger write or a few EC2 calls.
 pub const DEADLINE: Duration = Duration::from_secs(20);
+
+/// A fail-over is followed closely. Standing by can last for weeks, but nothing announces its end.
+const STREAM_CAPS: Caps = Caps { passing: Duration::from_secs(1), lasting: Duration::from_secs(5) };
 
 #[derive(Clone)]
 pub struct Allocator {
@@ -87,11 +92,11 @@ impl Allocator {
 
     /// Keeps `pools` current for ever, and calls `changed` for each pool that differs.
     pub async fn follow_pools(&self, pools: &Pools, mut changed: impl FnMut(Update<String, Pool>)) {
-        let mut retries = Retries::default();
+        let mut backoff = Backoff::default();
         loop {
             let leader = self.leader().await;
             let stream = self.stream_pools(leader.channel, |change| {
-                retries = Retries::default();
+                backoff = Backoff::default();
                 for update in pools.apply(change) {
                     changed(update);
                 }
@@ -103,11 +108,12 @@ impl Allocator {
                 }
                 Some(Ok(())) | None => Status::unavailable("the leading allocator went away"),
             };
-            let retry = retries.after(&status);
-            if retry.needs_attention {
+            let failure = if is_leader_lost(&status) { Failure::Passing } else { Failure::Lasting };
+            let is_standing_by = Refusal::of(&status).is_some_and(|it| it.reason == Reason::StandingBy);
+            if failure == Failure::Lasting && !is_standing_by {
                 tracing::warn!(%status, "cannot watch the pools");
             }
-            leader.deposed.run_until_cancelled(sleep(retry.delay)).await;
+            leader.deposed.run_until_cancelled(sleep(backoff.after(failure, STREAM_CAPS))).await;
         }
     }
 

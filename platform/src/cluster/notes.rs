@@ -1,18 +1,15 @@
 //! What the node-reconciler notes on its Lease, for the allocator and for its own next start.
 
-use std::time::Duration;
-
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::core::PartialObjectMeta;
 use kube::{Api, ResourceExt};
-use tokio::time::sleep;
 
 use crate::cluster::names::NODE_RECONCILER;
 use crate::cluster::settings::SHARED_CONFIG_MAP;
+use crate::runtime::backoff;
 use crate::runtime::live::{Followed, Live, Probe, Sighting, derive_with_grace, list_one};
 use crate::runtime::mirror::watch_one;
 use crate::runtime::process::Process;
-use crate::runtime::{backoff, kubernetes};
 
 /// The note on the node-reconciler's Lease that tells the allocator which ConfigMap Berth reads.
 pub const CONFIG_MAP_NOTE: &str = "berth.internal/config-map";
@@ -20,8 +17,6 @@ pub const CONFIG_MAP_NOTE: &str = "berth.internal/config-map";
 /// On the node-reconciler's Lease while the shared ConfigMap makes Berth stand by. By it, a process that
 /// starts and finds no such ConfigMap can tell one that has just vanished from a cluster that has none.
 pub const STANDING_BY_NOTE: &str = "berth.internal/standing-by-for";
-
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
 fn leases(process: &Process) -> Api<PartialObjectMeta<Lease>> {
     Api::namespaced(process.client.clone(), &process.namespace)
@@ -53,28 +48,18 @@ async fn config_map_on(lease: Followed<PartialObjectMeta<Lease>>, probe: Probe) 
 /// Whether the Lease has the [`STANDING_BY_NOTE`]. Tries until the API server answers.
 pub(crate) async fn was_standing_by(process: &Process) -> bool {
     let leases = leases(process);
-    let mut failures = 0;
-    loop {
-        match list_one(&leases, NODE_RECONCILER).await {
-            Ok(lease) => {
-                return lease.is_some_and(|lease| lease.annotations().contains_key(STANDING_BY_NOTE));
-            }
-            Err(error) => {
-                tracing::warn!(
-                    error = kubernetes::explain(&error),
-                    "cannot read the node-reconciler's Lease"
-                );
-            }
-        }
-        sleep(backoff::delay(failures, LONGEST_RETRY)).await;
-        failures += 1;
-    }
+    let read = || list_one(&leases, NODE_RECONCILER);
+    let lease = backoff::until_answered("cannot read the node-reconciler's Lease", read).await;
+    lease.is_some_and(|lease| lease.annotations().contains_key(STANDING_BY_NOTE))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use serde_json::json;
     use tokio::sync::watch;
+    use tokio::time::sleep;
 
     use super::*;
     use crate::runtime::live::GRACE;

@@ -18,8 +18,6 @@ use crate::runtime::{backoff, kubernetes};
 /// first, and creates it again within seconds.
 pub(crate) const GRACE: Duration = Duration::from_secs(30);
 
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
-
 /// A value that is known from the start, and changes rarely.
 pub type Live<T> = watch::Receiver<T>;
 
@@ -64,18 +62,7 @@ impl Probe {
 
     /// Tries until the API server answers.
     async fn exists(&self) -> bool {
-        let mut failures = 0;
-        loop {
-            match (self.0)().await {
-                Ok(exists) => return exists,
-                Err(error) => {
-                    let error = kubernetes::explain(&error);
-                    tracing::warn!(error, "cannot tell whether a missing object is back");
-                }
-            }
-            sleep(backoff::delay(failures, LONGEST_RETRY)).await;
-            failures += 1;
-        }
+        backoff::until_answered("cannot tell whether a missing object is back", &self.0).await
     }
 }
 
@@ -200,7 +187,7 @@ mod tests {
         assert!(!*is_gone.borrow());
 
         absence.send_replace(true);
-        sleep(GRACE + LONGEST_RETRY).await;
+        sleep(GRACE + backoff::API_SERVER_CAP).await;
         assert!(*is_gone.borrow());
     }
 

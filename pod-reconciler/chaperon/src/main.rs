@@ -5,7 +5,6 @@ mod flags;
 mod pass;
 mod pods;
 mod reconciler;
-mod refusals;
 
 use std::process::ExitCode;
 

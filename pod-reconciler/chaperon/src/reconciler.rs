@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_platform::backoff::Failure;
 use berth_platform::events::REPEAT_AFTER;
 use berth_platform::installation::Installation;
 use berth_platform::kubernetes::{self, call};
@@ -13,7 +14,7 @@ use berth_platform::mirror::{Mirror, Update};
 use berth_platform::process::Process;
 use berth_platform::queue::{Next, Queue};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{ApiResource, DynamicObject, PostParams};
+use kube::api::{ApiResource, DynamicObject, ObjectMeta, PostParams};
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
@@ -22,14 +23,12 @@ use crate::chaperon::Chaperon;
 use crate::flags::Recreate;
 use crate::pass::Pass;
 use crate::pods::{Chaperoned, FinishedPods, WatchedPod};
-use crate::refusals::RefusedPods;
 
 const CONCURRENCY: usize = 16;
-const AFTER_CONFLICT: Duration = Duration::from_secs(1);
 const RECREATION_DELAY: Duration = Duration::from_secs(60);
 
-/// Only the resource version of each chaperon, which is enough to notice a change.
-type Chaperons = Mirror<String, Option<String>>;
+/// Each chaperon's metadata, which is enough to notice a change.
+type Chaperons = Mirror<String, ObjectMeta>;
 /// `None` for a pod that no chaperon controls.
 type PodEntry = Option<Box<Chaperoned>>;
 type Pods = Mirror<String, PodEntry>;
@@ -38,13 +37,11 @@ pub async fn run(process: Process, recreate: Recreate) -> anyhow::Result<()> {
     kubernetes::require_crd::<Chaperon>(&process.client).await?;
     let queue = Queue::new();
     let finished = Arc::new(FinishedPods::default());
-    let refused = Arc::new(RefusedPods::default());
-    let chaperons =
-        follow_chaperons(process.client.clone(), queue.clone(), finished.clone(), refused.clone());
+    let chaperons = follow_chaperons(process.client.clone(), queue.clone(), finished.clone());
     let pods = follow_pods(process.client.clone(), queue.clone(), finished.clone(), chaperons.clone());
     let installation = Installation::follow(&process).await;
     tokio::join!(chaperons.listed(), pods.listed());
-    let reconciler = Arc::new(Reconciler { process: process.clone(), recreate, pods, finished, refused });
+    let reconciler = Arc::new(Reconciler { process: process.clone(), recreate, pods, finished });
     let reconcile = |key| reconciler.clone().reconcile(key);
     let lead = async |term: Term| {
         let work =
@@ -59,17 +56,21 @@ fn follow_chaperons(
     client: Client,
     queue: Arc<Queue<String>>,
     finished: Arc<FinishedPods>,
-    refused: Arc<RefusedPods>,
 ) -> Arc<Chaperons> {
     let api = Api::<PartialObjectMeta<Chaperon>>::all(client);
-    let changed = move |(key, _, new): Update<String, Option<String>>| {
+    let changed = move |(key, _, new): Update<String, ObjectMeta>| {
         if new.is_none() {
             finished.forget(&key);
-            refused.forget(&key);
         }
         queue.push(key);
     };
-    Mirror::start(api, watcher::Config::default(), |chaperon| chaperon.metadata.resource_version, changed)
+    // A write of the status alone starts no pass. A refusal is written there, and its retry must wait for the backoff.
+    let without_versions = |chaperon: PartialObjectMeta<Chaperon>| ObjectMeta {
+        resource_version: None,
+        managed_fields: None,
+        ..chaperon.metadata
+    };
+    Mirror::start(api, watcher::Config::default(), without_versions, changed)
 }
 
 /// A pod has the same key as its chaperon.
@@ -96,7 +97,6 @@ struct Reconciler {
     recreate: Recreate,
     pods: Arc<Pods>,
     finished: Arc<FinishedPods>,
-    refused: Arc<RefusedPods>,
 }
 
 impl Reconciler {
@@ -113,11 +113,7 @@ impl Reconciler {
             Err(error) => return Err(error.into()),
         };
         let mut pass = Pass::new(api, chaperon);
-        let next = match self.advance(&key, &mut pass).await {
-            Ok(next) => next,
-            Err(error) if is_conflict(&error) => Next::Again(AFTER_CONFLICT),
-            Err(error) => return Err(error),
-        };
+        let next = self.advance(&key, &mut pass).await?;
         if pass.has_written {
             let note = "The PodChaperon and its pod are in step.";
             self.process.events.each(pass.chaperon.object_ref(&()), "Synced", note);
@@ -163,10 +159,10 @@ impl Reconciler {
             // The other pod's deletion queues this chaperon at once, so the retry can be slow.
             return Ok(Next::Again(RECREATION_DELAY));
         }
-        self.create_pod_if_due(key, pass).await
+        self.create_pod_if_due(pass).await
     }
 
-    async fn create_pod_if_due(&self, key: &str, pass: &mut Pass) -> anyhow::Result<Next> {
+    async fn create_pod_if_due(&self, pass: &mut Pass) -> anyhow::Result<Next> {
         if pass.chaperon.status.is_finished() {
             return Ok(Next::Done);
         }
@@ -181,23 +177,18 @@ impl Reconciler {
                 return Ok(Next::Again(RECREATION_DELAY - missing_for));
             }
         }
-        self.create_pod(key, pass).await
+        self.create_pod(pass).await
     }
 
-    async fn create_pod(&self, key: &str, pass: &mut Pass) -> anyhow::Result<Next> {
-        let wanted = pass.chaperon.new_pod();
-        if let Some(left) = self.refused.wait_left(key, &wanted) {
-            return Ok(Next::Again(left));
-        }
+    async fn create_pod(&self, pass: &mut Pass) -> anyhow::Result<Next> {
         let namespace = pass.chaperon.namespace().unwrap_or_default();
         let pods = Api::<DynamicObject>::namespaced_with(
             self.process.client.clone(),
             &namespace,
             &ApiResource::erase::<Pod>(&()),
         );
-        let pod: DynamicObject = serde_json::from_value(wanted.clone())?;
+        let pod: DynamicObject = serde_json::from_value(pass.chaperon.new_pod())?;
         let Err(error) = call(pods.create(&PostParams::default(), &pod)).await else {
-            self.refused.forget(key);
             pass.has_written = true;
             return Ok(Next::Done);
         };
@@ -205,17 +196,12 @@ impl Reconciler {
         if !is_refused {
             return Err(error.into());
         }
-        let pause = self.refused.note(key, wanted);
         let message = format!("The pod could not be created: {}", kubernetes::explain(&error));
         self.process.events.warning(pass.chaperon.object_ref(&()), "FailedCreate", &message);
         let status = pass.chaperon.status.clone().refused(&message);
         pass.set_status(status).await?;
         // The chaperon has no pod, so this pass must not be announced as `Synced`.
         pass.has_written = false;
-        Ok(Next::Again(pause))
+        Ok(Next::Retry(Failure::Lasting))
     }
-}
-
-fn is_conflict(error: &anyhow::Error) -> bool {
-    error.downcast_ref().and_then(kubernetes::status) == Some(409)
 }

@@ -6,13 +6,12 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
-use crate::runtime::{backoff, kubernetes};
+use crate::runtime::backoff;
 
 /// Room for a few slow calls, yet short enough that a standby that waits for them stays healthy.
 const DEADLINE: Duration = Duration::from_secs(30);
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
 type Ask = dyn Fn(Instant) -> BoxFuture<'static, anyhow::Result<bool>> + Send + Sync;
 
@@ -34,17 +33,6 @@ impl GapCheck {
     }
 
     pub async fn ask_until_answered(self, since: Instant) -> bool {
-        let mut failures = 0;
-        loop {
-            match self.ask(since).await {
-                Ok(answer) => return answer,
-                Err(error) => {
-                    let error = kubernetes::explain_chain(&error);
-                    tracing::warn!(error, "cannot tell whether another controller has run");
-                }
-            }
-            sleep(backoff::delay(failures, LONGEST_RETRY)).await;
-            failures += 1;
-        }
+        backoff::until_answered("cannot tell whether another controller has run", || self.ask(since)).await
     }
 }

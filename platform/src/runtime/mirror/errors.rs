@@ -4,12 +4,10 @@ use std::time::Duration;
 
 use kube::runtime::watcher::Error;
 
-use crate::runtime::{backoff, kubernetes};
+use crate::runtime::backoff::{API_SERVER_CAP, Backoff, Caps, Failure};
+use crate::runtime::kubernetes;
 
-/// Nothing announces the end of an outage, so the API server is asked often.
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
-/// For errors that last until someone mends a role, a CRD or an object.
-const LONGEST_LASTING_RETRY: Duration = Duration::from_secs(30);
+pub const CAPS: Caps = Caps { passing: API_SERVER_CAP, lasting: Duration::from_secs(30) };
 
 /// Whether no watch can continue from the version that this one had reached.
 pub fn needs_list(error: &Error) -> bool {
@@ -58,37 +56,8 @@ fn call_error(error: &Error) -> Option<&kube::Error> {
     }
 }
 
-#[derive(Default)]
-pub struct Backoff {
-    /// Errors since the last whole list or working watch.
-    errors: u32,
-    /// Counted apart, so that a brief 403 from an API server that is starting does not inherit the
-    /// outage's count. A list does not reset this, since the watch after it may fail the same way again.
-    lasting_errors: u32,
-}
-
-impl Backoff {
-    pub fn note_list(&mut self) {
-        self.errors = 0;
-    }
-
-    pub fn note_working_watch(&mut self) {
-        *self = Self::default();
-    }
-
-    pub fn delay(&mut self) -> Duration {
-        let delay = backoff::delay(self.errors, LONGEST_RETRY);
-        self.errors = self.errors.saturating_add(1);
-        delay
-    }
-
-    pub fn delay_after(&mut self, error: &Error) -> Duration {
-        let mut delay = self.delay();
-        if is_lasting(error) {
-            delay = delay.max(backoff::delay(self.lasting_errors, LONGEST_LASTING_RETRY));
-            self.lasting_errors = self.lasting_errors.saturating_add(1);
-        }
-        let asked_for = call_error(error).and_then(kubernetes::retry_after).unwrap_or_default();
-        asked_for + delay
-    }
+pub fn delay_after(error: &Error, backoff: &mut Backoff) -> Duration {
+    let failure = if is_lasting(error) { Failure::Lasting } else { Failure::Passing };
+    let asked_for = call_error(error).and_then(kubernetes::retry_after).unwrap_or_default();
+    asked_for + backoff.after(failure, CAPS)
 }

@@ -16,9 +16,10 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::runtime::backoff::{Backoff, Failure};
 use crate::runtime::decode::{Item, Unreadable};
 use crate::runtime::kubernetes::{self, Lister, Listing, WATCH_SECONDS};
-use crate::runtime::mirror::errors::{Backoff, is_throttling, needs_list};
+use crate::runtime::mirror::errors::{CAPS, delay_after, is_throttling, needs_list};
 use crate::runtime::mirror::restore;
 
 /// The API server ends a watch after `WATCH_SECONDS`. One that is silent for longer has lost its connection.
@@ -165,7 +166,8 @@ where
         if version.is_empty() {
             return Err(Error::NoResourceVersion);
         }
-        self.backoff.note_list();
+        // The watch after it may fail the same lasting way again.
+        self.backoff.forget_passing();
         self.report_unreadable(unreadable);
         (self.report)(Change::Listed(listed));
         Ok(version)
@@ -207,14 +209,14 @@ where
             }
             let lasted = began.elapsed();
             if lasted >= FULL_WATCH {
-                self.backoff.note_working_watch();
+                self.backoff = Backoff::default();
             }
             if version != first_version {
                 is_checked = false;
                 continue;
             }
             if lasted < SHORTEST_WATCH {
-                sleep(self.backoff.delay()).await;
+                sleep(self.backoff.after(Failure::Passing, CAPS)).await;
             }
             if is_checked {
                 continue;
@@ -249,7 +251,7 @@ where
         match event.map_err(Error::WatchFailed)? {
             WatchEvent::Added(Item(Ok(object))) | WatchEvent::Modified(Item(Ok(object))) => {
                 *version = version_of(&object)?;
-                self.backoff.note_working_watch();
+                self.backoff = Backoff::default();
                 self.report_object(object, Change::Applied);
             }
             WatchEvent::Deleted(Item(Ok(object))) => {
@@ -297,7 +299,7 @@ where
         } else {
             tracing::warn!(kind = %K::kind(&()), %error, "watch interrupted");
         }
-        sleep(self.backoff.delay_after(&error)).await;
+        sleep(delay_after(&error, &mut self.backoff)).await;
     }
 }
 

@@ -9,8 +9,6 @@
 mod retries;
 mod runner;
 mod schedule;
-mod streaks;
 
-pub use retries::Next;
+pub use retries::{CAPS, Next};
 pub use runner::Queue;
-pub use streaks::Streaks;

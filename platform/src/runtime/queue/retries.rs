@@ -8,18 +8,24 @@ use std::time::Duration;
 use futures::StreamExt;
 use tokio_util::time::{DelayQueue, delay_queue};
 
-use crate::runtime::{backoff, kubernetes};
+use crate::runtime::backoff::{Backoff, Caps, Failure};
+use crate::runtime::kubernetes;
 
-const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+/// A lasting failure may hit hundreds of keys at once, and their retries are a steady load.
+pub const CAPS: Caps = Caps { passing: Duration::from_secs(10), lasting: Duration::from_secs(120) };
 
-/// What a reconcile that succeeded asks for.
+/// What a reconcile asks for. An error is logged and retried, as lasting if the API server denied the request.
 pub enum Next {
     Done,
     Again(Duration),
+    /// It has failed, and has said so itself.
+    Retry(Failure),
+    /// The same, for work with a deadline.
+    RetryWithin(Failure, Duration),
 }
 
-/// How many times in a row each key has failed.
-pub struct Failures<K>(HashMap<K, u32>);
+/// The backoff of each key that is failing.
+pub struct Failures<K>(HashMap<K, Backoff>);
 
 impl<K: Clone + Debug + Eq + Hash> Failures<K> {
     pub fn new() -> Self {
@@ -28,18 +34,28 @@ impl<K: Clone + Debug + Eq + Hash> Failures<K> {
 
     /// Takes in a reconcile's outcome. Returns the delay before the key's next run, if it needs one.
     pub fn delay_after(&mut self, key: &K, outcome: anyhow::Result<Next>) -> Option<Duration> {
-        // Only another failure puts the count back, so a success resets it.
-        let failures = self.0.remove(key).unwrap_or(0);
-        match outcome {
-            Ok(Next::Done) => None,
-            Ok(Next::Again(delay)) => Some(delay),
-            Err(error) => {
-                tracing::warn!(?key, failures, error = kubernetes::explain_chain(&error), "reconcile failed");
-                self.0.insert(key.clone(), failures.saturating_add(1));
-                Some(backoff::delay(failures, LONGEST_BACKOFF))
-            }
-        }
+        // Only another failure puts the backoff back, so a success resets it.
+        let mut backoff = self.0.remove(key).unwrap_or_default();
+        let (failure, at_most) = match outcome {
+            Ok(Next::Done) => return None,
+            Ok(Next::Again(delay)) => return Some(delay),
+            Ok(Next::Retry(failure)) => (failure, Duration::MAX),
+            Ok(Next::RetryWithin(failure, left)) => (failure, left),
+            Err(error) => (log(key, &error), Duration::MAX),
+        };
+        let delay = backoff.after(failure, CAPS);
+        self.0.insert(key.clone(), backoff);
+        Some(delay.min(at_most))
     }
+}
+
+fn log(key: &impl Debug, error: &anyhow::Error) -> Failure {
+    let call = error.downcast_ref::<kube::Error>();
+    // A conflict only means that a watch was behind.
+    if call.and_then(kubernetes::status) != Some(409) {
+        tracing::warn!(?key, error = kubernetes::explain_chain(error), "reconcile failed");
+    }
+    call.map_or(Failure::Passing, Failure::of)
 }
 
 /// A timer for each key that waits for its next run.
@@ -100,6 +116,34 @@ mod tests {
             assert_backs_off(&mut failures, 'a', millis);
         }
         assert_backs_off(&mut failures, 'b', 100);
+    }
+
+    fn denial() -> anyhow::Result<Next> {
+        let status = serde_json::from_str(r#"{"code": 403}"#).unwrap();
+        Err(anyhow::Error::new(kube::Error::Api(status)).context("cannot patch"))
+    }
+
+    #[test]
+    fn a_lasting_failure_backs_off_from_a_second_to_two_minutes_and_apart_from_passing_ones() {
+        for outcome in [denial, || Ok(Next::Retry(Failure::Lasting))] {
+            let mut failures = Failures::new();
+            for millis in [100, 200, 400] {
+                assert_backs_off(&mut failures, 'a', millis);
+            }
+            for millis in [1600, 3200, 6400, 12_800, 25_600, 51_200, 102_400, 120_000, 120_000] {
+                let delay = failures.delay_after(&'a', outcome()).unwrap();
+                assert!((millis / 2..=millis).contains(&delay.as_millis()), "{delay:?} for {millis} ms");
+            }
+        }
+    }
+
+    #[test]
+    fn the_last_retry_falls_on_the_deadline() {
+        let left = Duration::from_millis(10);
+        assert_eq!(
+            Failures::new().delay_after(&'a', Ok(Next::RetryWithin(Failure::Lasting, left))),
+            Some(left)
+        );
     }
 
     #[test]
