@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use berth_platform::installation::{Installation, OtherBerth};
 use berth_platform::lease::{Elector, Term};
-use berth_platform::ownership::{self, Live, Ownership, Rival};
+use berth_platform::live::Live;
+use berth_platform::notes;
+use berth_platform::ownership::{self, Ownership, Rival};
 use berth_platform::process::Process;
 use berth_platform::reports::{self, FREE_ADDRESSES_NOTE};
 use berth_platform::tls::Certificate;
@@ -167,7 +169,8 @@ impl Allocator {
         let elector = Elector::new(process);
         let leaked_count: Gauge =
             process.metrics.add("leaked_eni_count", "Leaked network interfaces at the last sweep");
-        let Ownership { deeds, reference_present, rival, .. } = Ownership::follow(process).await;
+        let config_map = notes::config_map(process).await;
+        let Ownership { deeds, reference_present, rival } = Ownership::follow(process, config_map).await;
         ownership::announce(process, rival.clone(), |rival| *rival);
         let installation = Installation::follow(process).await;
         let others = Others { first_berth: installation.first(), rival, reference_present };

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use berth_platform::cninode::CniNode;
 use berth_platform::flags::ObjectPath;
 use berth_platform::installation::Installation;
+use berth_platform::live::Live;
 use berth_platform::mirror::{Mirror, Update};
 use berth_platform::node::{NodeFacts, SlimNode, WatchedNode};
-use berth_platform::ownership::{self, Live, Rival};
+use berth_platform::ownership::{Ownership, Rival};
 use berth_platform::process::Process;
 use berth_proto::v1::Pool;
 use kube::Api;
@@ -40,10 +41,10 @@ impl Cluster {
     ) -> Self {
         let nodes = follow_nodes(process, changed.clone());
         let uses_pod_security_groups = follow_pod_security_groups(process, nodes.clone(), changed);
-        let reference = ownership::reference_present(process).await;
         // The path is a flag of this process and never changes, so the sender is not kept.
         let (_, config_map) = watch::channel(config_map.to_string());
-        let rival = ownership::address_rival(process, reference.clone(), config_map).await;
+        let Ownership { reference_present: reference, rival, .. } =
+            Ownership::follow(process, config_map).await;
         let installation = Installation::follow(process).await;
         let policies = Policies::follow(&process.client).await;
         tokio::join!(nodes.listed(), uses_pod_security_groups.listed());

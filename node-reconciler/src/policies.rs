@@ -2,21 +2,20 @@
 //!
 //! One that vanishes may only be being replaced. So it stays in force for a while, as the ConfigMap does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use berth_platform::kubernetes;
+use berth_platform::live::{self, GRACE, Probe};
 use berth_platform::mirror::{Mirror, Update};
 use berth_platform::policy::{self, AddressPolicy, Labels, Policy};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
-
-const GRACE: Duration = Duration::from_secs(30);
-const READ_AGAIN_AFTER: Duration = Duration::from_secs(5);
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 /// A policy as the watch shows it.
 #[derive(PartialEq)]
@@ -32,12 +31,7 @@ impl From<AddressPolicy> for Watched {
     }
 }
 
-#[derive(Default)]
-pub struct InForce {
-    by_name: BTreeMap<String, Arc<Policy>>,
-    /// When each policy that is in its grace vanished.
-    vanished: BTreeMap<String, Instant>,
-}
+pub type InForce = BTreeMap<String, Arc<Policy>>;
 
 pub struct Policies {
     api: Api<AddressPolicy>,
@@ -52,12 +46,17 @@ impl Policies {
         let api = Api::<AddressPolicy>::all(client.clone());
         let (sender, in_force) = watch::channel(InForce::default());
         let reader = api.clone();
-        let take_in = move |(name, _, new): Update<String, Watched>| match new {
-            Some(watched) => put_in_force(&sender, watched.policy.clone()),
-            None => {
-                let vanished = begin_grace(&sender, name.clone());
-                tokio::spawn(expire(reader.clone(), sender.clone(), name, vanished));
-            }
+        // Dropping one ends it, as when its policy comes back.
+        let mut expiries = HashMap::<String, AbortOnDropHandle<()>>::new();
+        let take_in = move |(name, _, new): Update<String, Watched>| {
+            expiries.retain(|vanished, expiry| *vanished != name && !expiry.is_finished());
+            let Some(Watched { policy, .. }) = new.as_deref() else {
+                let expiry = tokio::spawn(expire(reader.clone(), sender.clone(), name.clone()));
+                expiries.insert(name, AbortOnDropHandle::new(expiry));
+                return;
+            };
+            sender
+                .send_if_modified(|in_force| in_force.insert(name, policy.clone()).as_ref() != Some(policy));
         };
         let watched = Mirror::start(api.clone(), Default::default(), Watched::from, take_in);
         watched.listed().await;
@@ -65,7 +64,7 @@ impl Policies {
     }
 
     pub fn governing(&self, labels: &Labels) -> Option<Arc<Policy>> {
-        policy::governing(self.in_force.borrow().by_name.values(), labels)
+        policy::governing(self.in_force.borrow().values(), labels)
     }
 
     pub fn are_none(&self) -> bool {
@@ -104,52 +103,15 @@ impl Policies {
         if self.watched.is_unknown(name) {
             return Some(GRACE);
         }
-        let is_unseen = !name.is_empty() && !self.in_force.borrow().by_name.contains_key(name);
+        let is_unseen = !name.is_empty() && !self.in_force.borrow().contains_key(name);
         GRACE.checked_sub(self.listed_at.elapsed()).filter(|_| is_unseen)
     }
 }
 
-fn put_in_force(in_force: &watch::Sender<InForce>, policy: Arc<Policy>) {
-    in_force.send_if_modified(|in_force| {
-        in_force.vanished.remove(&policy.name);
-        in_force.by_name.insert(policy.name.clone(), policy.clone()) != Some(policy)
-    });
-}
-
-fn begin_grace(in_force: &watch::Sender<InForce>, name: String) -> Instant {
+async fn expire(api: Api<AddressPolicy>, in_force: watch::Sender<InForce>, name: String) {
     tracing::warn!(
         "The AddressPolicy {name} is gone. It stays in force for {GRACE:?}, in case it comes back."
     );
-    let now = Instant::now();
-    in_force.send_if_modified(|in_force| {
-        in_force.vanished.insert(name, now);
-        false
-    });
-    now
-}
-
-/// Ends the policy after its grace. A read must confirm that it is absent, since a dead watch misses its return.
-async fn expire(api: Api<AddressPolicy>, in_force: watch::Sender<InForce>, name: String, vanished: Instant) {
-    let is_same_absence = |in_force: &InForce| in_force.vanished.get(&name) == Some(&vanished);
-    sleep(GRACE).await;
-    while is_same_absence(&in_force.borrow()) {
-        match kubernetes::get(&api, &name).await {
-            // A missing CRD answers 404 too.
-            Err(error) if kubernetes::status(&error) == Some(404) => {
-                in_force.send_if_modified(|in_force| {
-                    let has_ended = is_same_absence(in_force);
-                    if has_ended {
-                        in_force.vanished.remove(&name);
-                        in_force.by_name.remove(&name);
-                    }
-                    has_ended
-                });
-            }
-            Err(error) => {
-                tracing::warn!(error = kubernetes::explain(&error), "cannot tell whether a policy is back");
-            }
-            Ok(_) => {}
-        }
-        sleep(READ_AGAIN_AFTER).await;
-    }
+    live::until_gone(&Probe::of(api, &name)).await;
+    in_force.send_modify(|in_force| drop(in_force.remove(&name)));
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use berth_platform::client::Pools;
+use berth_platform::live::Live;
 use berth_platform::management::{Exclusion, Management};
 use berth_platform::metrics::{Metrics, Series};
-use berth_platform::ownership::Live;
 use berth_platform::settings::Config;
 use berth_proto::v1::Phase;
 use parking_lot::Mutex;

@@ -8,9 +8,10 @@ mod cluster;
 mod runtime;
 
 pub use cluster::{
-    cninode, crd, installation, management, names, node, ownership, pod, policy, reports, settings,
+    cninode, crd, deeds, installation, management, names, node, notes, ownership, pod, policy, reports,
+    settings,
 };
 pub use runtime::{
-    backoff, decode, events, flags, health, kubernetes, lease, metrics, mirror, process, queue, slim,
+    backoff, decode, events, flags, health, kubernetes, lease, live, metrics, mirror, process, queue, slim,
     telemetry, tls,
 };

@@ -7,7 +7,7 @@ use berth_platform::installation::{self, OtherBerth, Serving};
 use berth_platform::names::{
     ALLOCATOR, CERTIFIER, CHAPERON, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER,
 };
-use berth_platform::ownership::CONFIG_MAP_NOTE;
+use berth_platform::notes::CONFIG_MAP_NOTE;
 use berth_platform::reports::{CERTIFICATE_NOTE, FREE_ADDRESSES_NOTE};
 use futures::future::try_join_all;
 use jiff::Timestamp;

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_platform::cninode::CniNode;
+use berth_platform::deeds::{NAMESPACE, OLDER_DEPLOYMENT, REFERENCE_LEASE};
 use berth_platform::flags::ObjectPath;
 use berth_platform::management::{Candidate, Management};
-use berth_platform::ownership::{Evidence, NAMESPACE, OLDER_DEPLOYMENT, REFERENCE_LEASE, Rival};
+use berth_platform::ownership::{Evidence, Rival};
 use berth_platform::policy::{self, AddressPolicy, Policy};
 use berth_platform::settings::{Config, SHARED_CONFIG_MAP};
 use k8s_openapi::api::core::v1::ConfigMap;

@@ -3,12 +3,12 @@
 mod announcement;
 pub mod cninode;
 pub mod crd;
-mod deeds;
+pub mod deeds;
 pub mod installation;
 pub mod management;
 pub mod names;
 pub mod node;
-mod notes;
+pub mod notes;
 #[cfg(test)]
 mod odd_objects;
 pub mod ownership;

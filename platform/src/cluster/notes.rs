@@ -24,7 +24,7 @@ fn leases(process: &Process) -> Api<PartialObjectMeta<Lease>> {
 
 /// Which ConfigMap Berth reads. It is empty while the Lease has been absent since the start, for less than
 /// the grace.
-pub(crate) async fn config_map(process: &Process) -> Live<String> {
+pub async fn config_map(process: &Process) -> Live<String> {
     let probe = Probe::of(leases(process), NODE_RECONCILER);
     config_map_on(watch_one(leases(process), NODE_RECONCILER), probe).await
 }
@@ -71,7 +71,7 @@ mod tests {
         let noted = json!({"metadata": {"annotations": {CONFIG_MAP_NOTE: "berth/berth"}}});
         let lease: PartialObjectMeta<Lease> = serde_json::from_value(noted).unwrap();
         let (sender, source) = watch::channel(Some(Some(lease)));
-        let path = config_map_on(source, Probe::finding_nothing()).await;
+        let path = config_map_on(source, Probe::new(|| std::future::ready(Ok(false)))).await;
 
         sender.send_replace(Some(None));
         sleep(GRACE - SECOND).await;

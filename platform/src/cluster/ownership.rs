@@ -3,7 +3,6 @@
 
 use std::fmt;
 
-use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
@@ -12,13 +11,10 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 
 use crate::cluster::announcement;
-use crate::cluster::deeds::SHARED_CONFIG_MAP_NAME;
-pub use crate::cluster::deeds::{Deeds, NAMESPACE, OLDER_DEPLOYMENT, REFERENCE_LEASE};
+use crate::cluster::deeds::{Deeds, NAMESPACE, REFERENCE_LEASE};
 use crate::cluster::notes;
-pub use crate::cluster::notes::{CONFIG_MAP_NOTE, STANDING_BY_NOTE};
 use crate::cluster::settings::{self, Config, SHARED_CONFIG_MAP};
-use crate::runtime::live::{self, Followed, GRACE, Probe};
-pub use crate::runtime::live::{Live, derive};
+use crate::runtime::live::{self, Followed, GRACE, Live, Probe, derive};
 use crate::runtime::mirror::watch_one;
 use crate::runtime::process::Process;
 
@@ -69,18 +65,19 @@ impl fmt::Display for Rival {
     }
 }
 
-/// All that the allocator needs to know of other controllers, from one watch of each object.
-#[non_exhaustive]
+/// What is known of other controllers, from one watch of each object.
 pub struct Ownership {
     pub deeds: Deeds,
     /// As [`reference_present`].
     pub reference_present: Live<bool>,
-    /// As [`address_rival`], for the ConfigMap that the node-reconciler notes on its Lease.
+    /// Who else manages addresses.
     pub rival: Live<Option<Rival>>,
 }
 
 impl Ownership {
-    pub async fn follow(process: &Process) -> Self {
+    /// `own_config_map` is the one that Berth reads. If Berth stood by for the shared ConfigMap and that is absent
+    /// now, this first waits up to 30 s for it to come back.
+    pub async fn follow(process: &Process, own_config_map: Live<String>) -> Self {
         let deeds = Deeds::follow(process).await;
         let reference_present = exists(deeds.reference_lease.object.clone()).await;
         let probe = deeds.shared_config_map.probe();
@@ -88,36 +85,17 @@ impl Ownership {
             older_present: exists(deeds.older_deployment.object.clone()).await,
             reference_present: reference_present.clone(),
             shared_config: shared_config(deeds.shared_config_map.object.clone(), probe).await,
-            own_config_map: notes::config_map(process).await,
+            own_config_map,
         };
         let rival = signs.follow(notes::was_standing_by(process)).await;
         Self { deeds, reference_present, rival }
     }
 }
 
-/// Whether the VPC resource controller's Lease exists, renewed or not.
+/// Whether the VPC resource controller's Lease exists, renewed or not. For a process that may read nothing else.
 pub async fn reference_present(process: &Process) -> Live<bool> {
     let leases = Api::<PartialObjectMeta<Lease>>::namespaced(process.client.clone(), NAMESPACE);
     exists(watch_one(leases, REFERENCE_LEASE)).await
-}
-
-/// Who else manages addresses, given the ConfigMap that Berth reads. If Berth stood by for the shared
-/// ConfigMap and that is absent now, this first waits up to 30 s for it to come back.
-pub async fn address_rival(
-    process: &Process,
-    reference: Live<bool>,
-    config_map: Live<String>,
-) -> Live<Option<Rival>> {
-    let deployments = Api::<PartialObjectMeta<Deployment>>::namespaced(process.client.clone(), NAMESPACE);
-    let config_maps = Api::<ConfigMap>::namespaced(process.client.clone(), NAMESPACE);
-    let probe = Probe::of(config_maps.clone(), SHARED_CONFIG_MAP_NAME);
-    let signs = Signs {
-        older_present: exists(watch_one(deployments, OLDER_DEPLOYMENT)).await,
-        reference_present: reference,
-        shared_config: shared_config(watch_one(config_maps, SHARED_CONFIG_MAP_NAME), probe).await,
-        own_config_map: config_map,
-    };
-    signs.follow(notes::was_standing_by(process)).await
 }
 
 /// There is no grace here: deleting a rival's Lease or Deployment is how an operator hands over to Berth.
@@ -230,7 +208,7 @@ mod tests {
 
         async fn start_process(&self, was_standing_by: bool) -> Live<Option<Rival>> {
             let (_, absent) = watch::channel(false);
-            let probe = Probe::finding_nothing();
+            let probe = Probe::new(|| ready(Ok(false)));
             let signs = Signs {
                 older_present: absent.clone(),
                 reference_present: absent,

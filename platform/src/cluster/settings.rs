@@ -185,7 +185,7 @@ mod tests {
     impl Following {
         async fn start(listed: Option<ConfigMap>) -> Self {
             let (watch, source) = watch::channel(Some(listed));
-            let probe = Probe::finding_nothing();
+            let probe = Probe::new(|| std::future::ready(Ok(false)));
             let config = follow_source(source, probe, "berth/berth".to_owned(), |_, _| ()).await;
             Self { watch, config }
         }

@@ -137,6 +137,13 @@ pub fn status(error: &kube::Error) -> Option<u16> {
     if let kube::Error::Api(status) = error { Some(status.code) } else { None }
 }
 
+/// Whether a list failed because the kind's CRD is not installed. A built-in kind always exists, so its 404
+/// comes from something like a proxy, and does not show that its objects are gone.
+pub fn is_missing_crd<K: Resource<DynamicType = ()>>(error: &kube::Error) -> bool {
+    let group = K::group(&());
+    group.contains('.') && !group.ends_with(".k8s.io") && status(error) == Some(404)
+}
+
 /// Whether admission, a quota, validation or RBAC turned the request down.
 pub fn is_denial(error: &kube::Error) -> bool {
     matches!(status(error), Some(400 | 403 | 422))

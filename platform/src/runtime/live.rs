@@ -16,16 +16,16 @@ use crate::runtime::{backoff, kubernetes};
 
 /// How long an object must be absent before that counts. A tool that replaces an object deletes it
 /// first, and creates it again within seconds.
-pub(crate) const GRACE: Duration = Duration::from_secs(30);
+pub const GRACE: Duration = Duration::from_secs(30);
 
 /// A value that is known from the start, and changes rarely.
 pub type Live<T> = watch::Receiver<T>;
 
 /// One watched object. The outer `None` lasts until the first list; the inner one means absent.
-pub(crate) type Followed<K> = watch::Receiver<Option<Option<K>>>;
+pub type Followed<K> = watch::Receiver<Option<Option<K>>>;
 
 /// The state of an object that may vanish and come back.
-pub(crate) enum Sighting<K> {
+pub enum Sighting<K> {
     Present(K),
     /// It has just vanished, or the first list lacked it.
     Missing,
@@ -34,26 +34,26 @@ pub(crate) enum Sighting<K> {
 }
 
 /// Asks the API server whether an object exists. A watch whose connection is dead misses its return.
-pub(crate) struct Probe(Box<Ask>);
+pub struct Probe(Box<Ask>);
 
 type Ask = dyn Fn() -> BoxFuture<'static, kube::Result<bool>> + Send + Sync;
 
 impl Probe {
-    pub(crate) fn of<K: Watchable>(api: Api<K>, name: &str) -> Self {
+    pub fn of<K: Watchable>(api: Api<K>, name: &str) -> Self {
         let name = name.to_owned();
         Self::new(move || {
             let api = api.clone();
             let name = name.clone();
-            async move { list_one(&api, &name).await.map(|object| object.is_some()) }
+            async move {
+                match list_one(&api, &name).await {
+                    Err(error) if kubernetes::is_missing_crd::<K>(&error) => Ok(false),
+                    outcome => outcome.map(|object| object.is_some()),
+                }
+            }
         })
     }
 
-    #[cfg(test)]
-    pub(crate) fn finding_nothing() -> Self {
-        Self::new(|| std::future::ready(Ok(false)))
-    }
-
-    fn new<F>(ask: impl Fn() -> F + Send + Sync + 'static) -> Self
+    pub fn new<F>(ask: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = kube::Result<bool>> + Send + 'static,
     {
@@ -67,7 +67,7 @@ impl Probe {
 }
 
 /// A consistent read of one object, for a process that may list it but not get it.
-pub(crate) async fn list_one<K: Watchable>(api: &Api<K>, name: &str) -> kube::Result<Option<K>> {
+pub async fn list_one<K: Watchable>(api: &Api<K>, name: &str) -> kube::Result<Option<K>> {
     let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
     let mut page = kubernetes::call(api.page(&by_name)).await?;
     match page.unreadable.pop() {
@@ -99,7 +99,7 @@ where
 }
 
 /// Like `derive`, but `reduce` can tell a short absence from a lasting one.
-pub(crate) async fn derive_with_grace<K, T>(
+pub async fn derive_with_grace<K, T>(
     mut source: Followed<K>,
     probe: Probe,
     mut reduce: impl FnMut(&Sighting<K>) -> T + Send + 'static,
@@ -138,8 +138,8 @@ async fn next_sighting<K: Clone>(
     Ok(look_at(source))
 }
 
-/// If the object is back and the watch has missed that, the grace starts again.
-async fn until_gone(probe: &Probe) {
+/// Waits out the grace of an object that has vanished. If it is back and the watch has missed that, the grace starts again.
+pub async fn until_gone(probe: &Probe) {
     loop {
         sleep(GRACE).await;
         if !probe.exists().await {
@@ -159,7 +159,7 @@ fn look_at<K: Clone>(source: &mut Followed<K>) -> Sighting<K> {
 }
 
 /// Wakes the readers only if `value` differs from the one that they have.
-pub(crate) fn set<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
+pub fn set<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
     sender.send_if_modified(|current| {
         if *current == value {
             return false;

@@ -8,7 +8,7 @@ pub mod flags;
 pub mod health;
 pub mod kubernetes;
 pub mod lease;
-pub(crate) mod live;
+pub mod live;
 pub mod metrics;
 pub mod mirror;
 pub mod process;

@@ -5,10 +5,10 @@
 use std::sync::Arc;
 
 use berth_platform::flags::ObjectPath;
+use berth_platform::live::Live;
 use berth_platform::mirror::Mirror;
 use berth_platform::names::ADDRESS;
 use berth_platform::node::WatchedNode;
-use berth_platform::ownership::Live;
 use berth_platform::policy::{self, AddressPolicy, Policy};
 use berth_platform::settings::{self, Config};
 use json_patch::PatchOperation;

@@ -293,7 +293,7 @@ where
 
     /// Makes the error known, and waits before the next try.
     async fn back_off(&mut self, error: Error) {
-        if is_unknown_custom_kind::<K>(&error) {
+        if matches!(&error, Error::InitialListFailed(error) if kubernetes::is_missing_crd::<K>(error)) {
             self.report_unreadable(Vec::new());
             (self.report)(Change::Listed(Vec::new()));
         } else {
@@ -361,13 +361,4 @@ fn version_of<K: Resource>(object: &K) -> Result<String, Error> {
         Some(version) if !version.is_empty() => Ok(version),
         _ => Err(Error::NoResourceVersion),
     }
-}
-
-/// Whether a list failed because the kind's CRD is not installed. A built-in kind always exists, so its 404
-/// comes from something like a proxy, and does not show that its objects are gone.
-fn is_unknown_custom_kind<K: Watchable>(error: &Error) -> bool {
-    let Error::InitialListFailed(error) = error else { return false };
-    let group = K::group(&());
-    let is_custom = group.contains('.') && !group.ends_with(".k8s.io");
-    is_custom && kubernetes::status(error) == Some(404)
 }
