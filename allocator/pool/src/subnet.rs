@@ -5,10 +5,12 @@
 
 use std::time::Duration;
 
+use crate::demand::Standing;
 use crate::ec2::{Failure, Mutation};
+use crate::free_count::FreeCount;
+use crate::headroom::Headroom;
 use crate::interface::Interface;
 use crate::probes::{Probe, Probes};
-use crate::reserve::{Headroom, Reserve};
 use crate::slot::Mode;
 use crate::supply::Supply;
 use crate::time::Moment;
@@ -18,16 +20,6 @@ const TIGHT_BELOW_ONE_IN: usize = 10;
 const TIGHT_BELOW: usize = 32;
 /// Longer than a pool with waiting pods leaves between two tries.
 const REFUSAL_COUNTS_FOR: Duration = Duration::from_secs(10);
-
-/// One pool's part in its subnet, in addresses.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
-    /// Waiting pods that a free address of the subnet would serve.
-    pub needs: usize,
-    /// What it could give back at once.
-    pub spare: usize,
-    pub releasing: usize,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Advice {
@@ -42,8 +34,7 @@ pub struct Advice {
 #[derive(Debug)]
 pub struct Subnet {
     size: usize,
-    /// `None` until EC2 has said.
-    free: Option<usize>,
+    free: FreeCount,
     refused_at: Option<Moment>,
     top_ups_held_until: Moment,
     /// Its pools hold advice, which must be withdrawn once it is no longer tight.
@@ -53,21 +44,22 @@ pub struct Subnet {
     /// When EC2 last refused a single /28, unless one has been assigned or given back since.
     prefix_refused_at: Option<Moment>,
     probes: Probes,
-    reserve: Reserve,
+    /// How many addresses are kept from warm targets and look-ahead.
+    reserve: usize,
 }
 
 impl Subnet {
     pub fn new(size: usize) -> Self {
         Self {
             size,
-            free: None,
+            free: FreeCount::default(),
             refused_at: None,
             top_ups_held_until: Moment::START,
             has_advised: false,
             is_exhausted: false,
             prefix_refused_at: None,
             probes: Probes::default(),
-            reserve: Reserve::default(),
+            reserve: 0,
         }
     }
 
@@ -76,56 +68,36 @@ impl Subnet {
         Self::new(interface.subnet_cidr.hostmask().to_bits() as usize)
     }
 
+    /// `None` until EC2 has said.
     pub fn free(&self) -> Option<usize> {
-        self.free
+        self.free.get()
     }
 
     /// The most that each of so many pools may take on a guess. Half of what is free stays free.
     pub fn room_to_guess(&self, pools: usize) -> usize {
-        self.free.unwrap_or(0) / (2 * pools.max(1))
+        self.free().unwrap_or(0) / (2 * pools.max(1))
     }
 
-    pub fn counted(&mut self, free: usize) {
-        self.free = Some(free);
-    }
-
-    /// Like [`Self::counted`], unless EC2 has just refused a single address. The count may be stale,
+    /// Takes in EC2's count, unless EC2 has just refused a single address. The count may then be stale,
     /// or include space that is reserved, and believing it would set every pool off again.
-    pub fn recounted(&mut self, free: usize, now: Moment) {
-        self.reserve.counted(free, now);
+    pub fn counted(&mut self, free: usize, now: Moment) {
         if !(self.is_exhausted && self.has_refused_lately(now)) {
-            self.counted(free);
+            self.free.counted(free, now);
         }
-    }
-
-    pub fn assigned(&mut self, addresses: usize) {
-        self.is_exhausted = false;
-        self.free = self.free.map(|free| free.saturating_sub(addresses));
-    }
-
-    pub fn released(&mut self, addresses: usize) {
-        self.free = self.free.map(|free| free + addresses);
-    }
-
-    /// EC2 did not have this many single addresses.
-    pub fn refused(&mut self, count: usize, now: Moment) {
-        self.free = Some(self.free.unwrap_or(usize::MAX).min(count.saturating_sub(1)));
-        self.refused_at = Some(now);
-        self.is_exhausted |= count == 1;
     }
 
     /// Call this as soon as a pool has decided on the call, so that the next one sees less headroom.
     pub fn mutation_began(&mut self, mutation: &Mutation, now: Moment) {
-        self.reserve.mutation_began(mutation, now);
+        self.free.mutation_began(mutation, now);
     }
 
     /// Takes in how a pool's call ended. Says whether to count again and advise the pools at once.
     pub fn mutation_ended(&mut self, mutation: &Mutation, failure: Option<Failure>, now: Moment) -> bool {
         self.probes.mutation_ended(mutation, failure);
-        self.reserve.mutation_ended(mutation, failure, now);
+        self.free.mutation_ended(mutation, failure, now);
         match *mutation {
-            Mutation::Assign { kind, count } if failure.is_none() => {
-                self.assigned(count * kind.addresses_per_slot());
+            Mutation::Assign { kind, .. } if failure.is_none() => {
+                self.is_exhausted = false;
                 self.prefix_refused_at.take_if(|_| kind == Mode::Prefix);
             }
             Mutation::Assign { kind: Mode::Prefix, count: 1 }
@@ -135,15 +107,16 @@ impl Subnet {
                 return false;
             }
             Mutation::Assign { kind: Mode::Secondary, count } if failure == Some(Failure::SubnetFull) => {
-                self.refused(count, now);
+                self.free.refused(count);
+                self.refused_at = Some(now);
+                self.is_exhausted |= count == 1;
             }
             Mutation::Unassign(ref slots) if failure.is_none() => {
-                self.released(slots.iter().map(|slot| slot.size()).sum());
                 self.prefix_refused_at.take_if(|_| slots.iter().any(|slot| slot.kind() == Mode::Prefix));
             }
             _ => return false,
         }
-        self.is_tight(now) || self.reserve.is_near()
+        self.is_tight(now) || self.headroom().is_small()
     }
 
     /// Lets one pool repeat a refused call, or says when to ask again. Ask sooner if a mutation succeeds.
@@ -156,34 +129,36 @@ impl Subnet {
     }
 
     pub fn is_tight(&self, now: Moment) -> bool {
-        let is_low = self.free.is_some_and(|free| free < TIGHT_BELOW.max(self.size / TIGHT_BELOW_ONE_IN));
+        let is_low = self.free().is_some_and(|free| free < TIGHT_BELOW.max(self.size / TIGHT_BELOW_ONE_IN));
         is_low || now < self.top_ups_held_until
     }
 
     /// Whether [`Self::advise`] has anything to say, or to withdraw.
     pub fn has_advice(&self, now: Moment) -> bool {
-        self.has_advised || self.is_tight(now) || self.reserve.size > 0
+        self.has_advised || self.is_tight(now) || self.reserve > 0
     }
 
     /// Advice for each pool, in order. Top-ups stay held for `calm` after the last pod waited, or
     /// pools would take back what they have just given up.
     pub fn advise(&mut self, pools: &[Standing], calm: Duration, now: Moment) -> Vec<Advice> {
         self.has_advised = self.is_tight(now);
-        match self.free {
+        let mut advice = match self.free() {
             Some(free) if self.has_advised => self.share_out(free, pools, calm, now),
             _ => vec![Advice::default(); pools.len()],
-        }
+        };
+        self.restore_reserve(&mut advice, pools);
+        advice
     }
 
     /// What the subnet can still give, for all its pools. Ask whenever they are advised.
     pub fn supply(&self, pools: &[Standing], now: Moment) -> Supply {
         // After a refusal the count may be stale, or include reserved space, until an Assign succeeds.
-        let free = self.free.filter(|_| !self.is_exhausted);
+        let free = self.free().filter(|_| !self.is_exhausted);
         if !self.is_tight(now) {
             return if free.is_some() { Supply::PLENTY } else { Supply::default() };
         }
         let lacks_prefixes = self.prefix_refused_at.is_some_and(|at| now < at + REFUSAL_COUNTS_FOR);
-        let is_exhausted = self.is_exhausted && self.has_refused_lately(now) && self.free == Some(0);
+        let is_exhausted = self.is_exhausted && self.has_refused_lately(now) && self.free() == Some(0);
         Supply::among(pools, free.unwrap_or(0), is_exhausted, lacks_prefixes)
     }
 
@@ -217,29 +192,27 @@ impl Subnet {
 
 /// The reserve.
 impl Subnet {
-    /// Keeps this many addresses from warm targets and look-ahead.
     pub fn set_reserve(&mut self, addresses: usize) {
-        self.reserve.size = addresses;
+        self.reserve = addresses;
         self.has_advised = true;
     }
 
     /// Tell a pool this whenever it is advised, and again just before it spends a token.
     pub fn headroom(&self) -> Headroom {
-        self.reserve.headroom()
+        Headroom::above(self.reserve, &self.free)
     }
 
     pub fn missing_from_reserve(&self) -> usize {
-        self.reserve.missing()
+        self.free().map_or(0, |free| self.reserve.saturating_sub(free))
     }
 
-    /// Adds to what [`Self::advise`] asks back, until the reserve is whole. The fullest pools give first.
-    /// `kinds` says what each pool would give: see [`crate::Pool::spare_kind`].
-    pub fn restore_reserve(&self, advice: &mut [Advice], pools: &[Standing], kinds: &[Mode]) {
+    /// Asks more back, until the reserve is whole. The fullest pools give first.
+    fn restore_reserve(&self, advice: &mut [Advice], pools: &[Standing]) {
         let mut donors: Vec<_> =
-            (0..pools.len()).filter(|index| self.reserve.gains_from(kinds[*index])).collect();
+            (0..pools.len()).filter(|index| self.free.includes(pools[*index].gives)).collect();
         donors.sort_by_key(|index| std::cmp::Reverse(pools[*index].spare));
         let releasing: usize = donors.iter().map(|index| pools[*index].releasing).sum();
-        let mut missing = self.reserve.missing().saturating_sub(releasing);
+        let mut missing = self.missing_from_reserve().saturating_sub(releasing);
         for index in donors {
             let more = missing.min(pools[index].spare.saturating_sub(advice[index].give_back));
             advice[index].give_back += more;
@@ -256,15 +229,19 @@ mod tests {
     const CALM: Duration = Duration::from_secs(60);
 
     fn pool(needs: usize, spare: usize, releasing: usize) -> Standing {
-        Standing { needs, spare, releasing }
+        Standing { needs, spare, releasing, gives: Mode::Secondary }
     }
 
     #[test]
     fn what_is_left_is_shared_between_the_nodes_that_wait() {
         let mut subnet = Subnet::new(256);
-        subnet.counted(200);
+        subnet.counted(200, NOW);
         assert_eq!(subnet.advise(&[pool(9, 0, 0)], CALM, NOW), [Advice::default()]);
-        subnet.refused(7, NOW);
+        subnet.mutation_ended(
+            &Mutation::Assign { kind: Mode::Secondary, count: 7 },
+            Some(Failure::SubnetFull),
+            NOW,
+        );
         let advice = subnet.advise(&[pool(9, 0, 0), pool(0, 0, 0), pool(20, 0, 0)], CALM, NOW);
         assert_eq!((advice[0].share, advice[2].share), (Some(3), Some(3)));
     }
@@ -273,14 +250,18 @@ mod tests {
     fn guesses_take_at_most_half_of_what_is_known_to_be_free() {
         let mut subnet = Subnet::new(4096);
         assert_eq!(subnet.room_to_guess(100), 0);
-        subnet.counted(1000);
+        subnet.counted(1000, NOW);
         assert_eq!(subnet.room_to_guess(100), 5);
     }
 
     #[test]
     fn the_richest_nodes_give_back_just_what_is_missing_and_do_not_take_it_again_at_once() {
         let mut subnet = Subnet::new(256);
-        subnet.refused(1, NOW);
+        subnet.mutation_ended(
+            &Mutation::Assign { kind: Mode::Secondary, count: 1 },
+            Some(Failure::SubnetFull),
+            NOW,
+        );
         let advice = subnet.advise(&[pool(8, 0, 0), pool(0, 1, 1), pool(0, 3, 0), pool(0, 5, 0)], CALM, NOW);
         assert_eq!(advice.iter().map(|it| it.give_back).collect::<Vec<_>>(), [0, 0, 2, 5]);
         let mut holds_at = |now| subnet.advise(&[pool(0, 0, 0)], CALM, now)[0].holds_top_ups;

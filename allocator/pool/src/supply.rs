@@ -1,7 +1,7 @@
 //! What a tight subnet can still give to a node that has no warm address.
 
+use crate::demand::Standing;
 use crate::slot::Mode;
-use crate::subnet::Standing;
 
 /// The subnet's verdict, which is the same for all its pools. The default says nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -128,7 +128,7 @@ impl Subnets {
             // The gateway logs a failure. Without a count, refused Assigns still show a full subnet.
             for (id, free) in ec2.free_addresses(&ids).await.unwrap_or_default() {
                 if let Some(entry) = self.all.lock().get_mut(&id) {
-                    entry.subnet.recounted(free, clock::now());
+                    entry.subnet.counted(free, clock::now());
                 }
             }
             self.advise_soon.notify_one();
@@ -155,11 +155,7 @@ impl Entry {
             return;
         }
         let standings: Vec<_> = self.pools.values().map(|pool| pool.read(Pool::standing)).collect();
-        let mut advice = self.subnet.advise(&standings, calm, now);
-        if self.subnet.missing_from_reserve() > 0 {
-            let kinds: Vec<_> = self.pools.values().map(|pool| pool.read(Pool::spare_kind)).collect();
-            self.subnet.restore_reserve(&mut advice, &standings, &kinds);
-        }
+        let advice = self.subnet.advise(&standings, calm, now);
         let headroom = self.subnet.headroom();
         let supply = self.subnet.supply(&standings, now);
         for (pool, advice) in self.pools.values().zip(advice) {

@@ -14,11 +14,11 @@ mod sightings;
 
 use crate::commit::{LedgerCall, LedgerReply};
 use crate::ec2::{Failure, Mutation, Shown, Want};
+use crate::headroom::Headroom;
 use crate::ids::{NodeRef, PodRef, PodUid};
 use crate::interface::Interface;
 use crate::pool::Pool;
 use crate::probes::Probe;
-use crate::reserve::Headroom;
 use crate::seal::{Ledger, Seal};
 use crate::slot::Slot;
 use crate::subnet::Advice;

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::Pool;
 use crate::ec2::{Action, Failure, Mutation, Shown, Want};
+use crate::headroom::Headroom;
 use crate::inventory::{Exchange, Owner};
 use crate::probes::Probe;
-use crate::reserve::Headroom;
 use crate::slot::{Mode, Slot};
 use crate::subnet::Advice;
 use crate::supply::Supply;

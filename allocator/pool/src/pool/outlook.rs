@@ -4,10 +4,10 @@ use super::backoffs::Backoffs;
 use super::plan::{Plan, Stock};
 use super::trust::Trust;
 use crate::cause::Cause;
+use crate::demand::Standing;
 use crate::ec2::{Action, Failure, Mutation, Priority, Want};
 use crate::probes::Probe;
 use crate::slot::Mode;
-use crate::subnet::Standing;
 use crate::time::Moment;
 
 /// A view of the pool that changes nothing.

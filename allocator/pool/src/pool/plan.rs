@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::arrivals::Arrivals;
-use crate::reserve::Headroom;
+use crate::headroom::Headroom;
 use crate::slot::Mode;
 use crate::subnet::Advice;
 use crate::targets::{Census, Targets};

@@ -5,12 +5,13 @@ use std::net::Ipv4Addr;
 use super::Pool;
 use super::symptoms::{SLOW_TOKEN, Symptoms};
 use crate::cause::Cause;
+use crate::demand::Standing;
+use crate::headroom::Headroom;
 use crate::ids::NodeRef;
 use crate::interface::Interface;
 use crate::inventory::Counts;
-use crate::reserve::Headroom;
 use crate::slot::Mode;
-use crate::subnet::{Advice, Standing};
+use crate::subnet::Advice;
 use crate::supply::Supply;
 use crate::targets::Settings;
 use crate::time::Moment;
@@ -73,14 +74,10 @@ impl Pool {
     }
 
     pub fn standing(&self) -> Standing {
-        self.outlook().standing()
-    }
-
-    /// The kind of slot that the pool would give back. With both, its single addresses drain anyway.
-    pub fn spare_kind(&self) -> Mode {
         let has_idle_prefix = self.inventory.census(Mode::Prefix).idle_slots > 0;
         let releases_prefix = self.inventory.releasable().any(|slot| slot.kind() == Mode::Prefix);
-        if has_idle_prefix || releases_prefix { Mode::Prefix } else { Mode::Secondary }
+        let gives = if has_idle_prefix || releases_prefix { Mode::Prefix } else { Mode::Secondary };
+        Standing { gives, ..self.outlook().standing() }
     }
 
     pub fn advice(&self) -> Advice {

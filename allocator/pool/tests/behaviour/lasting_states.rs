@@ -56,7 +56,7 @@ impl Starved {
     }
 
     fn advise(&mut self) {
-        self.subnet.recounted(500, self.now);
+        self.subnet.counted(500, self.now);
         let standings: Vec<_> = self.pools.iter().map(|pool| pool.machine.pool().standing()).collect();
         for (pool, advice) in
             self.pools.iter_mut().zip(self.subnet.advise(&standings, RELEASE_DELAY, self.now))
@@ -151,7 +151,11 @@ fn advice_to_give_back_reaches_the_pool() {
 #[test]
 fn a_few_free_addresses_wake_only_as_many_pools() {
     let mut subnet = Subnet::new(256);
-    subnet.refused(3, Moment::START);
+    subnet.mutation_ended(
+        &Mutation::Assign { kind: Secondary, count: 3 },
+        Some(Failure::SubnetFull),
+        Moment::START,
+    );
     let standings = [1, 4, 2].map(|needs| Standing { needs, ..Standing::default() });
     let advice = subnet.advise(&standings, RELEASE_DELAY, Moment::START);
     assert_eq!(advice.iter().map(|advice| advice.share).collect::<Vec<_>>(), [Some(0), Some(1), Some(1)]);

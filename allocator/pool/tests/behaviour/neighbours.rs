@@ -134,11 +134,9 @@ impl Neighbours {
         let in_prefixes = if self.counts_prefixes { 16 * self.free_prefixes } else { 0 };
         self.counts.push_front(self.free_singles + in_prefixes);
         self.counts.truncate(self.count_lag + 1);
-        self.subnet.recounted(*self.counts.back().unwrap(), self.now);
+        self.subnet.counted(*self.counts.back().unwrap(), self.now);
         let standings: Vec<_> = self.pools.iter().map(|pool| pool.machine.pool().standing()).collect();
-        let kinds: Vec<_> = self.pools.iter().map(|pool| pool.machine.pool().spare_kind()).collect();
-        let mut advice = self.subnet.advise(&standings, MINUTE * 10, self.now);
-        self.subnet.restore_reserve(&mut advice, &standings, &kinds);
+        let advice = self.subnet.advise(&standings, MINUTE * 10, self.now);
         for (pool, advice) in self.pools.iter_mut().zip(advice) {
             pool.machine.advise(advice);
             pool.machine.report_supply(self.subnet.supply(&standings, self.now));

@@ -119,10 +119,10 @@ fn prefixes_count_again_as_soon_as_the_count_falls_by_one() {
     let at = |minutes| Moment::START + MINUTE * minutes;
     let headroom_after_prefix = |subnet: &mut Subnet, assigned_at, count, counted_at| {
         subnet.mutation_ended(&assign, None, assigned_at);
-        subnet.recounted(count, counted_at);
+        subnet.counted(count, counted_at);
         subnet.headroom()
     };
-    subnet.recounted(20, at(0));
+    subnet.counted(20, at(0));
     let uncounted = headroom_after_prefix(&mut subnet, at(1), 20, at(2));
     // The reservation has run out, in a subnet that is too busy for a quiet count.
     let counted = headroom_after_prefix(&mut subnet, at(3), 4, at(3));
@@ -139,7 +139,7 @@ fn prefixes_count_again_as_soon_as_the_count_falls_by_one() {
 fn an_assign_that_may_have_taken_effect_uses_its_headroom_up() {
     let mut subnet = Subnet::new(256);
     subnet.set_reserve(8);
-    subnet.recounted(10, Moment::START);
+    subnet.counted(10, Moment::START);
     subnet.mutation_ended(
         &Mutation::Assign { kind: Secondary, count: 3 },
         Some(Failure::Unknown),

@@ -74,7 +74,7 @@ impl World {
             Message::Watch { node, state } => self.watch_shows(allocator, node, state),
             Message::SubnetCounted(free) => {
                 let now = self.clock(allocator);
-                self.allocator(allocator).subnet.recounted(free, now);
+                self.allocator(allocator).subnet.counted(free, now);
                 self.advise_soon(allocator);
             }
             Message::OpenLedgers => {
@@ -393,9 +393,7 @@ impl World {
         let process = self.allocator(allocator);
         process.will_advise = false;
         let standings: Vec<_> = process.drivers.values().map(|it| it.machine.pool().standing()).collect();
-        let kinds: Vec<_> = process.drivers.values().map(|it| it.machine.pool().spare_kind()).collect();
-        let mut advice = process.subnet.advise(&standings, TIMING.release_delay, now);
-        process.subnet.restore_reserve(&mut advice, &standings, &kinds);
+        let advice = process.subnet.advise(&standings, TIMING.release_delay, now);
         let all = process.drivers.iter().zip(advice);
         let news = all.filter(|((_, driver), advice)| driver.machine.pool().advice() != *advice);
         let news: Vec<_> = news.map(|((node, _), advice)| (*node, advice)).collect();

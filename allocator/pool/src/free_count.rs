@@ -1,4 +1,4 @@
-//! `--subnet-reserve`: the last addresses of a subnet, which only a waiting pod may take.
+//! How many addresses a subnet has free.
 //!
 //! EC2's count of free addresses may lag behind Berth's own calls. Believed as it comes, it would make
 //! pools take and give back the same addresses. So a running count is kept, which EC2's corrects only
@@ -15,30 +15,6 @@ use crate::time::Moment;
 const COUNT_LAGS_BY: Duration = Duration::from_secs(10);
 /// A call whose end is never reported stops counting after this long.
 const LONGEST_CALL: Duration = Duration::from_secs(60);
-/// More slots than any ENI has. Far from the reserve the headroom then stays the same, and wakes no pool.
-const PLENTY: usize = 64;
-
-/// How many slots of each kind a pool may take without touching the reserve. The default sets no limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Headroom {
-    singles: usize,
-    prefixes: usize,
-}
-
-impl Default for Headroom {
-    fn default() -> Self {
-        Self { singles: usize::MAX, prefixes: usize::MAX }
-    }
-}
-
-impl Headroom {
-    pub(crate) fn slots(self, kind: Mode) -> usize {
-        match kind {
-            Mode::Secondary => self.singles,
-            Mode::Prefix => self.prefixes,
-        }
-    }
-}
 
 /// What a call does to the free addresses. An Assign's is negative.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -77,8 +53,7 @@ struct Baseline {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Reserve {
-    pub size: usize,
+pub(crate) struct FreeCount {
     /// The running count. `None` until EC2 has given one.
     free: Option<usize>,
     in_flight: Vec<(Moment, Change)>,
@@ -89,7 +64,16 @@ pub(crate) struct Reserve {
     prefixes_are_uncounted: bool,
 }
 
-impl Reserve {
+impl FreeCount {
+    pub fn get(&self) -> Option<usize> {
+        self.free
+    }
+
+    /// EC2 did not have this many single addresses.
+    pub fn refused(&mut self, count: usize) {
+        self.free = Some(self.free.unwrap_or(usize::MAX).min(count.saturating_sub(1)));
+    }
+
     pub fn mutation_began(&mut self, mutation: &Mutation, now: Moment) {
         self.forget_old_calls(now);
         self.in_flight.push((now, Change::of(mutation)));
@@ -161,31 +145,14 @@ impl Reserve {
         }
     }
 
-    /// Without a count there is none, and pools take only what waiting pods need.
-    pub fn headroom(&self) -> Headroom {
-        if self.size == 0 {
-            return Headroom::default();
-        }
+    pub fn after_calls_in_flight(&self) -> usize {
         let being_taken: isize =
             self.in_flight.iter().map(|(_, change)| self.counted_part(*change).min(0)).sum();
-        let spare = self.free.unwrap_or(0).saturating_add_signed(being_taken).saturating_sub(self.size);
-        let prefixes =
-            if self.prefixes_are_uncounted { PLENTY } else { spare / Mode::Prefix.addresses_per_slot() };
-        Headroom { singles: spare.min(PLENTY), prefixes: prefixes.min(PLENTY) }
+        self.free.unwrap_or(0).saturating_add_signed(being_taken)
     }
 
-    /// Whether the next few calls could reach the reserve.
-    pub fn is_near(&self) -> bool {
-        self.headroom().singles < PLENTY
-    }
-
-    /// How many addresses it lacks.
-    pub fn missing(&self) -> usize {
-        self.free.map_or(0, |free| self.size.saturating_sub(free))
-    }
-
-    /// Whether giving back a slot of this kind helps it.
-    pub fn gains_from(&self, kind: Mode) -> bool {
+    /// Whether slots of this kind come out of the count.
+    pub fn includes(&self, kind: Mode) -> bool {
         kind == Mode::Secondary || !self.prefixes_are_uncounted
     }
 }
