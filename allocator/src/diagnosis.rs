@@ -178,16 +178,14 @@ mod tests {
     use std::net::Ipv4Addr;
     use std::time::Duration;
 
-    use berth_pool::{
-        Claim, Holdings, Mode, NodeRef, PodRef, Record, Settings, Slot, Stored, Tenure, Timing, Version,
-    };
+    use berth_pool::*;
 
     use super::*;
 
     const COOLDOWN: Duration = Duration::from_secs(30);
 
     /// A pool after a warm take-over, whose one claim has a cool-down under it.
-    fn pool_with_cooling_claim(pod: PodRef) -> Pool {
+    fn pool_with_cooling_claim(pod: PodRef) -> PoolMachine {
         let address = Ipv4Addr::new(10, 0, 1, 7);
         let record = Record {
             interface: Interface {
@@ -221,25 +219,26 @@ mod tests {
         };
         let timing = Timing { cooldown: COOLDOWN, release_delay: COOLDOWN, staleness: COOLDOWN };
         let tenure = Tenure { writer: "now".into(), epoch: "epoch".into(), timing, prefix_fallback: true };
-        Pool::inherit(
-            Stored { version: Version("1".into()), record: record.into() },
-            tenure,
-            1,
-            Moment::START,
-        )
+        let edition = Edition { uid: "object".into(), generation: 1 };
+        let seal = Some(Seal { edition: edition.clone(), history: "object".into(), serial: 1 });
+        let ledger =
+            Ledger { stored: Stored { version: Version("1".into()), record: record.into() }, edition, seal };
+        let mut witness = Witness::new(COOLDOWN);
+        witness.saw(&ledger, Moment::START);
+        PoolMachine::inherit(&ledger, &witness, tenure, Start::Orderly, 1, Moment::START).unwrap()
     }
 
     #[test]
     fn a_pod_whose_cool_down_waits_for_a_sync_is_told_of_the_sync() {
         let pod = PodRef { uid: "web".into(), namespace: "default".into(), name: "web".into() };
-        let mut pool = pool_with_cooling_claim(pod.clone());
+        let mut machine = pool_with_cooling_claim(pod.clone());
         let now = Moment::START + 2 * COOLDOWN;
-        pool.advance(now);
-        assert_eq!(waiting(&pool, Some(&pod.uid), now).reason, Reason::PoolAdopting);
-        assert!(!detailed(Cause::Cooling, &pool, now).message.contains("That is at"));
+        machine.poll(now);
+        assert_eq!(waiting(machine.pool(), Some(&pod.uid), now).reason, Reason::PoolAdopting);
+        assert!(!detailed(Cause::Cooling, machine.pool(), now).message.contains("That is at"));
 
-        pool.sync(pool.sync_token(), &[], now);
-        let refusal = waiting(&pool, Some(&pod.uid), now);
+        machine.sync(machine.pool().sync_token(), &[], now);
+        let refusal = waiting(machine.pool(), Some(&pod.uid), now);
         assert_eq!(refusal.reason, Reason::AddressesCooling);
         assert!(refusal.message.contains("That is at"));
     }

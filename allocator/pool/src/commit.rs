@@ -36,7 +36,7 @@ pub enum LedgerCall {
 }
 
 #[derive(Debug)]
-pub enum LedgerReply {
+pub(crate) enum LedgerReply {
     Written(Version),
     Found(Stored),
     /// A read found no ledger, or a delete succeeded.

@@ -36,7 +36,7 @@ mod witness;
 
 pub use budget::Budget;
 pub use cause::Cause;
-pub use commit::{LedgerCall, LedgerReply, Stored, Version};
+pub use commit::{LedgerCall, Stored, Version};
 pub use demand::Standing;
 pub use ec2::{Action, Failure, Mutation, Priority, Shown, Want};
 pub use headroom::Headroom;
@@ -44,7 +44,7 @@ pub use holdings::{Claim, Holdings};
 pub use ids::{EniId, InstanceId, MalformedId, NodeRef, PodRef, PodUid, SubnetId, VpcId};
 pub use interface::Interface;
 pub use inventory::Counts;
-pub use machine::{Answer, CallerId, Effect, LedgerOutcome, PoolMachine, Rejection, Start};
+pub use machine::{Answer, CallerId, Effect, LedgerOutcome, NewInstance, PoolMachine, Rejection, Start};
 pub use pool::Pool;
 pub use probes::Probe;
 pub use record::{Contradiction, Record};

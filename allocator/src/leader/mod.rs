@@ -14,7 +14,7 @@ use std::time::Duration;
 use berth_platform::health::{BEAT, Health};
 use berth_platform::lease::Term;
 use berth_pool::{
-    Action, InstanceId, LedgerCall, NodeRef, PodRef, Pool, PoolMachine, Rush, Settings, Start, Tenure,
+    Action, InstanceId, LedgerCall, NewInstance, NodeRef, PodRef, PoolMachine, Rush, Settings, Start, Tenure,
 };
 use berth_proto::Refusal;
 use berth_proto::v1::Reason;
@@ -185,12 +185,12 @@ impl Leader {
         }
         let lookup = self.scope().run_until_cancelled(self.context.ec2.interface(instance)).await;
         let interface = lookup.ok_or_else(diagnosis::not_leader)??;
-        let seed = fastrand::u64(..);
-        let mut pool =
-            Pool::adopt(interface, node.clone(), settings, self.tenure.clone(), seed, clock::now());
-        pool.hold_top_ups(self.context.rush.lock().pool_adopted(clock::now()));
-        let machine =
-            PoolMachine::adopt(pool, &self.context.ledgers.witness.lock(), self.start, clock::now());
+        let instance = NewInstance { interface, node: node.clone(), settings };
+        let (seed, now) = (fastrand::u64(..), clock::now());
+        let tenure = self.tenure.clone();
+        let mut machine =
+            PoolMachine::adopt(instance, &self.context.ledgers.witness.lock(), tenure, self.start, seed, now);
+        machine.hold_top_ups(self.context.rush.lock().pool_adopted(now));
         Ok(self.open(machine))
     }
 

@@ -65,6 +65,13 @@ pub enum Start {
     Abrupt,
 }
 
+/// An instance that a Node of this cluster names, and that has no pool yet.
+pub struct NewInstance {
+    pub interface: Interface,
+    pub node: NodeRef,
+    pub settings: Settings,
+}
+
 /// How a ledger call ended.
 #[derive(Debug)]
 pub enum LedgerOutcome {
@@ -115,8 +122,17 @@ impl PoolMachine {
         Some(machine)
     }
 
-    /// For an instance that a Node of this cluster names. `pool` comes from [`Pool::adopt`].
-    pub fn adopt(pool: Pool, witness: &Witness, start: Start, now: Moment) -> Self {
+    /// The pool adopts whatever the ENI and the node's pods turn out to hold.
+    pub fn adopt(
+        instance: NewInstance,
+        witness: &Witness,
+        tenure: Tenure,
+        start: Start,
+        seed: u64,
+        now: Moment,
+    ) -> Self {
+        let NewInstance { interface, node, settings } = instance;
+        let pool = Pool::adopt(interface, node, settings, tenure, seed, now);
         let newest = witness.newest(&pool.interface().instance, now).cloned();
         Self::new(pool, Lineage::new(None, newest), start)
     }
@@ -177,6 +193,11 @@ impl PoolMachine {
     /// Call this just before a token is granted, with what [`crate::Rush`] says.
     pub fn expect_pods(&mut self, count: usize) {
         self.pool.expect_pods(count);
+    }
+
+    /// Before this time, only a waiting pod makes the pool grow.
+    pub fn hold_top_ups(&mut self, until: Moment) {
+        self.pool.hold_top_ups(until);
     }
 
     /// Something that the driver stores beside the record has changed.

@@ -19,7 +19,7 @@ impl Pool {
     }
 
     /// Takes in the ENI's slots, from a Describe that was sent at `asked`.
-    pub fn described(&mut self, reply: Result<Shown, Failure>, asked: Moment, now: Moment) {
+    pub(crate) fn described(&mut self, reply: Result<Shown, Failure>, asked: Moment, now: Moment) {
         let Shown { slots, elastic } = match reply {
             Ok(shown) => shown,
             Err(failure) => return self.describe_failed(failure, now),
@@ -73,7 +73,7 @@ impl Pool {
     }
 
     /// Spends a token on whatever is needed by now, which may be nothing.
-    pub fn grant(&mut self, action: Action, now: Moment) {
+    pub(crate) fn grant(&mut self, action: Action, now: Moment) {
         if self.want(now).is_none_or(|want| want.action != action) {
             return;
         }
@@ -92,7 +92,7 @@ impl Pool {
     }
 
     /// The call to send now. The driver checks its Lease first, and never resends.
-    pub fn next_mutation(&mut self, now: Moment) -> Option<Mutation> {
+    pub(crate) fn next_mutation(&mut self, now: Moment) -> Option<Mutation> {
         if self.has_ended {
             return None;
         }
@@ -107,7 +107,7 @@ impl Pool {
     }
 
     /// Takes in the outcome of the mutation in flight. An Assign's reply lists slots.
-    pub fn mutation_ended(&mut self, outcome: Result<&[Slot], Failure>, now: Moment) {
+    pub(crate) fn mutation_ended(&mut self, outcome: Result<&[Slot], Failure>, now: Moment) {
         match self.mutator.finish() {
             Some(Mutation::Assign { kind, count }) => match outcome {
                 Ok(listing) => self.assign_answered(kind, count, listing, now),
@@ -170,7 +170,7 @@ impl Pool {
         Exchange { sent, answered, timing: self.tenure.timing }
     }
 
-    pub fn advise(&mut self, advice: Advice) {
+    pub(crate) fn advise(&mut self, advice: Advice) {
         let room = |advice: Advice| advice.share.unwrap_or(usize::MAX);
         if room(advice) > room(self.plan.advice) {
             self.backoffs.subnet_has_room();
@@ -183,12 +183,11 @@ impl Pool {
     }
 
     /// The next Assign of single addresses provides for at least this many more pods, unless the subnet is tight.
-    pub fn expect_pods(&mut self, count: usize) {
+    pub(crate) fn expect_pods(&mut self, count: usize) {
         self.plan.fewest_expected = count;
     }
 
-    /// Before this time, only a waiting pod makes the pool grow.
-    pub fn hold_top_ups(&mut self, until: Moment) {
+    pub(crate) fn hold_top_ups(&mut self, until: Moment) {
         self.plan.no_top_up_before = until;
     }
 

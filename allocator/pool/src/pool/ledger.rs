@@ -25,7 +25,7 @@ impl Pool {
     }
 
     /// One call is in flight at a time. Whatever changes meanwhile shares the next one.
-    pub fn next_ledger_call(&mut self, now: Moment) -> Option<LedgerCall> {
+    pub(crate) fn next_ledger_call(&mut self, now: Moment) -> Option<LedgerCall> {
         if self.has_ended || !self.commit.is_ready(now) {
             return None;
         }
@@ -39,7 +39,7 @@ impl Pool {
         self.is_draining() && self.commit.exists() && (is_spent || reads.interface_is_missing())
     }
 
-    pub fn ledger_replied(&mut self, reply: LedgerReply, now: Moment) {
+    pub(crate) fn ledger_replied(&mut self, reply: LedgerReply, now: Moment) {
         match self.commit.finish(reply, &self.tenure.writer, now, &mut self.rng) {
             Verdict::Stands => {}
             Verdict::Superseded(stored) => self.load(stored, now),
@@ -48,7 +48,7 @@ impl Pool {
     }
 
     /// Someone else may have changed the ledger, so the next call reads it.
-    pub fn reread_ledger(&mut self) {
+    pub(crate) fn reread_ledger(&mut self) {
         self.commit.reread();
     }
 

@@ -13,7 +13,7 @@
 //! | `Shortage` | Should pods be sent elsewhere? |
 //!
 //! This file has the pool's life. Its other methods are in `pods`, `ledger`, `ec2` and `status`.
-//! A [`crate::PoolMachine`] calls them in the right order. Drivers use that.
+//! Only a [`crate::PoolMachine`] changes a pool. Others read it.
 
 mod backoffs;
 mod ec2;
@@ -71,8 +71,8 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// A pool with no ledger. It adopts whatever the ENI and the node's pods turn out to hold.
-    pub fn adopt(
+    /// A pool with no ledger.
+    pub(crate) fn adopt(
         interface: Interface,
         node: NodeRef,
         settings: Settings,
@@ -100,7 +100,7 @@ impl Pool {
     }
 
     /// A pool from another allocator's ledger, whose record has passed [`Record::check`].
-    pub fn inherit(stored: Stored, tenure: Tenure, seed: u64, now: Moment) -> Self {
+    pub(crate) fn inherit(stored: Stored, tenure: Tenure, seed: u64, now: Moment) -> Self {
         let Record { interface, nodes, settings, .. } = &*stored.record;
         let mut pool = Self::adopt(interface.clone(), nodes[0].clone(), *settings, tenure, seed, now);
         pool.load(stored, now);
@@ -153,7 +153,7 @@ impl Pool {
         }
     }
 
-    pub fn register(&mut self, node: NodeRef, settings: Settings, now: Moment) {
+    pub(crate) fn register(&mut self, node: NodeRef, settings: Settings, now: Moment) {
         if settings.mode != self.settings().mode {
             self.backoffs.mode_changed();
         }
@@ -165,7 +165,7 @@ impl Pool {
     }
 
     /// Says whether the pool knew this Node. Without its last one, the pool drains.
-    pub fn deregister(&mut self, node_uid: &str, now: Moment) -> bool {
+    pub(crate) fn deregister(&mut self, node_uid: &str, now: Moment) -> bool {
         let removal = self.registration.remove(node_uid);
         if removal == Removal::StartedDraining {
             // The instance is probably gone. If a read shows that, nothing needs unassigning.
@@ -175,7 +175,7 @@ impl Pool {
     }
 
     /// Lets time pass, and serves whoever can be served.
-    pub fn advance(&mut self, now: Moment) {
+    pub(crate) fn advance(&mut self, now: Moment) {
         let quarantine_ran_out = self.inventory.uses.cool(now, self.trust.is_synced());
         if quarantine_ran_out {
             self.trust.ask_for_sync(&mut self.rng);

@@ -11,7 +11,12 @@ use crate::waiters::TooManyWaiters;
 
 impl Pool {
     /// Queues the pod, unless it has a claim already.
-    pub fn request(&mut self, pod: PodRef, unrequested: bool, now: Moment) -> Result<(), TooManyWaiters> {
+    pub(crate) fn request(
+        &mut self,
+        pod: PodRef,
+        unrequested: bool,
+        now: Moment,
+    ) -> Result<(), TooManyWaiters> {
         if self.has_claim(&pod.uid) || self.awaits_own_address(&pod.uid) {
             return Ok(());
         }
@@ -23,7 +28,7 @@ impl Pool {
     }
 
     /// Nobody is asking for this pod just now. It keeps its place for a moment.
-    pub fn step_away(&mut self, uid: &PodUid, now: Moment) {
+    pub(crate) fn step_away(&mut self, uid: &PodUid, now: Moment) {
         self.waiters.step_away(uid, now);
     }
 
@@ -75,7 +80,7 @@ impl Pool {
     }
 
     /// Call only with proof that the pod has ended. Says whether it held an address.
-    pub fn free(&mut self, uid: &PodUid, now: Moment) -> bool {
+    pub(crate) fn free(&mut self, uid: &PodUid, now: Moment) -> bool {
         self.waiters.leave(uid);
         self.inventory.uses.free(uid, self.cooled(now), self.trust.is_synced())
     }
@@ -86,7 +91,7 @@ impl Pool {
     }
 
     /// Takes in the node's live pods. Each address of theirs becomes a claim, whatever EC2 showed.
-    pub fn sync(&mut self, token: Option<SyncToken>, pods: &[LivePod], now: Moment) -> SyncReport {
+    pub(crate) fn sync(&mut self, token: Option<SyncToken>, pods: &[LivePod], now: Moment) -> SyncReport {
         let claims = sync::claims(pods, &self.interface);
         for claim in &claims {
             self.waiters.leave(&claim.pod.uid);

@@ -5,8 +5,8 @@ use std::time::Duration;
 use berth_pool::Mode::Secondary;
 use berth_pool::*;
 
+use crate::fixtures::*;
 use crate::harness::*;
-use crate::rig::*;
 
 const ASSIGN_FOR_PODS: Want = Want { action: Action::Assign, priority: Priority::WaitingPods };
 
@@ -48,7 +48,7 @@ fn freeing_a_pod_ends_its_wait_and_no_other() {
     harness.settle();
     assert_eq!(harness.answer_to(ended), Some(Answer::PodEnded));
     assert_eq!(harness.answer_to(other), None);
-    assert_eq!(harness.machine.pool().waiters().len(), 1);
+    assert_eq!(harness.pool().waiters().len(), 1);
 }
 
 #[test]

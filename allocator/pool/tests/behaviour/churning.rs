@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use berth_pool::Mode::Secondary;
-use berth_pool::{Mutation, PodUid, Slot};
+use berth_pool::{Interface, Moment, Mutation, PodUid, Record, Slot, Timing};
 
-use crate::rig::*;
+use crate::fixtures::*;
+use crate::harness::*;
 
 const DEFAULT_DELAY: Duration = Duration::from_secs(60);
 const STEP: Duration = Duration::from_millis(500);
@@ -14,7 +15,7 @@ const STEPS_PER_DELAY: usize = (DEFAULT_DELAY.as_millis() / STEP.as_millis()) as
 const REPLACED_PER_DELAY: usize = 6;
 
 struct Node {
-    rig: Rig,
+    harness: Harness,
     pods: VecDeque<PodUid>,
     unassigned: Vec<Slot>,
     rng: fastrand::Rng,
@@ -23,18 +24,23 @@ struct Node {
 impl Node {
     fn new() -> Self {
         let holdings = singles(14, 3, 0);
+        let timing = Timing { release_delay: DEFAULT_DELAY, ..TIMING };
+        let interface = Interface { slots: 29, ..interface() };
+        let record = Record { settings: settings(Secondary, 3, 3), interface, ..record(holdings.clone()) };
+        let mut harness = Harness::taking_over_with(timing, record, Moment::START);
+        harness.sync(&[]);
         Self {
             pods: holdings.claims.iter().map(|claim| claim.pod.uid.clone()).collect(),
             unassigned: (holdings.held.len()..250).map(|index| slot(Secondary, index)).collect(),
-            rig: Rig::with_release_delay(settings(Secondary, 3, 3), 29, holdings, DEFAULT_DELAY),
+            harness,
             rng: fastrand::Rng::with_seed(0),
         }
     }
 
     fn replace_oldest_pod(&mut self) {
         let name = self.rng.u64(..).to_string();
-        self.rig.pool.free(&self.pods.pop_front().unwrap(), self.rig.now);
-        self.rig.request(&name);
+        self.harness.machine.free(&self.pods.pop_front().unwrap(), self.harness.now);
+        self.harness.request(&name);
         self.pods.push_back(pod(&name).uid);
     }
 
@@ -43,12 +49,12 @@ impl Node {
         let mut replaced = 0;
         let mut calls = 0;
         for _ in 0..delays * STEPS_PER_DELAY {
-            self.rig.wait(STEP);
+            self.harness.wait(STEP);
             if self.rng.usize(..STEPS_PER_DELAY) < replaced_per_delay {
                 self.replace_oldest_pod();
                 replaced += 1;
             }
-            let assigned = match self.rig.mutation() {
+            let assigned = match self.harness.grant() {
                 Some(Mutation::Assign { count, .. }) => self.unassigned.drain(..count).collect(),
                 Some(Mutation::Unassign(slots)) => {
                     self.unassigned.extend(slots);
@@ -56,7 +62,7 @@ impl Node {
                 }
                 None => continue,
             };
-            self.rig.reply(Ok(&assigned));
+            self.harness.reply(Ok(assigned));
             calls += 1;
         }
         (replaced, calls)
@@ -70,5 +76,5 @@ fn random_churn_costs_less_than_a_call_for_ten_pods_and_leaves_no_surplus() {
     let (replaced, calls) = node.run(200, REPLACED_PER_DELAY);
     assert!(calls * 10 < replaced, "{calls} calls for {replaced} pods");
     node.run(2, 0);
-    assert_eq!((node.rig.pool.counts().used, node.rig.pool.counts().warm), (14, 3));
+    assert_eq!((node.harness.pool().counts().used, node.harness.pool().counts().warm), (14, 3));
 }

@@ -2,8 +2,8 @@
 
 use berth_pool::*;
 
+use crate::fixtures::*;
 use crate::harness::*;
-use crate::rig::*;
 
 /// A pool with one warm address, whose ledger says that no Assign is unanswered.
 fn settled() -> Harness {
@@ -44,12 +44,12 @@ fn an_address_that_no_assign_explains_is_left_alone_and_takes_a_slot_through_a_f
     describe(&mut second, &[0], &[]);
     rest(&mut second);
     assert_eq!(second.stored().foreign, [single(7), single(8)]);
-    assert_eq!((second.machine.pool().capacity(), second.machine.pool().counts().warm), (7, 1));
+    assert_eq!((second.pool().capacity(), second.pool().counts().warm), (7, 1));
     assert_eq!(second.grant(), None);
 
     second.wait(STALENESS);
     describe(&mut second, &[0, 8], &[]);
-    assert_eq!(second.machine.pool().capacity(), 8);
+    assert_eq!(second.pool().capacity(), 8);
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn an_address_with_an_elastic_ip_is_neither_served_nor_released_until_that_has_g
     let mut harness = Harness::adopting(None, &witness_of(&[]));
     describe(&mut harness, &[0, 1, 2], &[0, 2]);
     rest(&mut harness);
-    assert_eq!((harness.machine.pool().capacity(), harness.grant()), (7, None));
+    assert_eq!((harness.pool().capacity(), harness.grant()), (7, None));
     let caller = harness.request("web");
     assert_eq!(harness.answer_to(caller), given(1));
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_pool::*;
 
-use crate::rig::*;
+use crate::fixtures::*;
 
 /// As the API server would hold it after `generation` writes.
 pub fn sealed(generation: i64, record: Record) -> Ledger {
@@ -32,6 +32,15 @@ pub fn witness_of(ledgers: &[&Ledger]) -> Witness {
     }
     witness
 }
+
+pub fn adopter(witness: &Witness, start: Start, now: Moment) -> PoolMachine {
+    let instance =
+        NewInstance { interface: interface(), node: node(), settings: settings(Mode::Secondary, 1, 0) };
+    PoolMachine::adopt(instance, witness, tenure(), start, 1, now)
+}
+
+/// A ledger call that has not been answered.
+pub type Call = (LedgerCall, Option<Seal>);
 
 pub struct Harness {
     pub machine: PoolMachine,
@@ -80,12 +89,55 @@ impl Harness {
         Some(Self::of(machine, Some(ledger.clone())))
     }
 
+    /// A synced pool with these settings and so many slots.
+    pub fn new(settings: Settings, slots: usize, holdings: Holdings) -> Self {
+        let record = Record { settings, interface: Interface { slots, ..interface() }, ..record(holdings) };
+        let mut harness = Self::taking_over(record);
+        harness.sync(&[]);
+        harness
+    }
+
+    /// A pool that has just taken this record over, and has heard from neither pods nor EC2.
+    pub fn taking_over(record: Record) -> Self {
+        Self::taking_over_with(TIMING, record, Moment::START)
+    }
+
+    pub fn taking_over_with(timing: Timing, record: Record, now: Moment) -> Self {
+        let ledger = sealed(5, record);
+        let mut witness = Witness::new(STALENESS);
+        witness.saw(&ledger, now);
+        let machine =
+            PoolMachine::inherit(&ledger, &witness, Tenure { timing, ..tenure() }, Start::Orderly, 1, now);
+        Self { now, ..Self::of(machine.unwrap(), Some(ledger)) }
+    }
+
     pub fn adopting(ledger: Option<Ledger>, witness: &Witness) -> Self {
-        Self::of(PoolMachine::adopt(Rig::adopting().pool, witness, Start::Orderly, Moment::START), ledger)
+        Self::of(adopter(witness, Start::Orderly, Moment::START), ledger)
+    }
+
+    pub fn without_ledger() -> Self {
+        Self::adopting(None, &witness_of(&[]))
+    }
+
+    pub fn pool(&self) -> &Pool {
+        self.machine.pool()
+    }
+
+    pub fn holdings(&self) -> Holdings {
+        self.pool().record(self.now).holdings
+    }
+
+    pub fn address_of(&self, name: &str) -> Option<String> {
+        self.pool().address_of(&name.into()).map(|address| address.to_string())
+    }
+
+    pub fn wanted_action(&mut self) -> Option<Action> {
+        self.settle();
+        self.token.map(|(want, _)| want.action)
     }
 
     /// Polls once, and returns the ledger call, unanswered.
-    pub fn poll(&mut self) -> Option<(LedgerCall, Option<Seal>)> {
+    pub fn poll(&mut self) -> Option<Call> {
         let mut ledger_call = None;
         for effect in self.machine.poll(self.now) {
             match effect {
@@ -105,11 +157,26 @@ impl Harness {
     /// Polls until the ledger is up to date.
     pub fn settle(&mut self) {
         for _ in 0..10 {
-            let Some((call, seal)) = self.poll() else { return };
-            let outcome = self.serve(call, seal);
-            self.machine.ledger_replied(outcome, self.now);
+            let Some(call) = self.poll() else { return };
+            self.finish(call);
         }
         panic!("the ledger never comes to rest");
+    }
+
+    /// Starts the write of a new pod's claim.
+    pub fn begin_claim(&mut self, name: &str) -> Call {
+        self.machine.request(pod(name), false, self.now).unwrap();
+        self.poll().expect("a claim is written")
+    }
+
+    pub fn finish(&mut self, (call, seal): Call) {
+        let outcome = self.serve(call, seal);
+        self.machine.ledger_replied(outcome, self.now);
+    }
+
+    /// What another write by an allocator would make of the ledger.
+    pub fn next_ledger(&self, record: Record) -> Option<Ledger> {
+        Some(sealed(self.ledger.as_ref()?.edition.generation + 1, record))
     }
 
     pub fn serve(&mut self, call: LedgerCall, seal: Option<Seal>) -> LedgerOutcome {
@@ -161,8 +228,21 @@ impl Harness {
         self.answers.iter().find(|(answered, _)| *answered == caller).map(|(_, answer)| *answer)
     }
 
-    pub fn sync(&mut self, pods: &[LivePod]) {
-        self.machine.sync(self.machine.pool().sync_token(), pods, self.now);
+    pub fn free(&mut self, name: &str) -> bool {
+        let was_held = self.machine.free(&name.into(), self.now);
+        self.settle();
+        was_held
+    }
+
+    /// A sync that echoes the pool's sync token, if it has one.
+    pub fn sync(&mut self, pods: &[LivePod]) -> SyncReport {
+        let report = self.machine.sync(self.pool().sync_token(), pods, self.now);
+        self.settle();
+        report
+    }
+
+    pub fn fail_describe(&mut self, failure: Failure) {
+        self.machine.described(Err(failure), self.now, self.now);
         self.settle();
     }
 
@@ -173,6 +253,7 @@ impl Harness {
 
     /// Grants the token that is awaited, and returns the mutation that follows.
     pub fn grant(&mut self) -> Option<Mutation> {
+        self.settle();
         self.token.take()?;
         self.machine.token_granted(self.now);
         self.settle();

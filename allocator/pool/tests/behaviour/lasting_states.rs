@@ -5,8 +5,8 @@ use std::time::Duration;
 use berth_pool::Mode::{Prefix, Secondary};
 use berth_pool::*;
 
+use crate::fixtures::*;
 use crate::harness::*;
-use crate::rig::*;
 
 /// Also how long an EC2 call takes.
 const STEP: Duration = Duration::from_millis(500);
@@ -57,7 +57,7 @@ impl Starved {
 
     fn advise(&mut self) {
         self.subnet.counted(500, self.now);
-        let standings: Vec<_> = self.pools.iter().map(|pool| pool.machine.pool().standing()).collect();
+        let standings: Vec<_> = self.pools.iter().map(|pool| pool.pool().standing()).collect();
         for (pool, advice) in
             self.pools.iter_mut().zip(self.subnet.advise(&standings, RELEASE_DELAY, self.now))
         {
@@ -76,7 +76,7 @@ fn fifty_starved_pools_share_one_probe_and_are_all_served_soon_after_supply_retu
         let calls = starved.run(MINUTE, Some(failure));
         assert!(calls < 30, "{calls} calls a minute in {mode:?} after {failure:?}");
         starved.run(Duration::from_secs(15), None);
-        let served = starved.pools.iter().filter(|pool| pool.machine.pool().counts().used == 1).count();
+        let served = starved.pools.iter().filter(|pool| pool.pool().counts().used == 1).count();
         assert_eq!(served, 50, "{mode:?} after {failure:?}");
     }
 }
@@ -102,40 +102,40 @@ fn each_lasting_refusal_has_its_own_probe_and_a_passing_failure_has_none() {
 #[test]
 fn a_refused_pool_tries_again_at_once_only_if_its_share_of_the_subnet_has_grown() {
     for (share, tries_again) in [(0, false), (1, false), (2, true)] {
-        let mut rig = Rig::holding(Holdings::default());
-        rig.pool.advise(Advice { share: Some(1), ..Advice::default() });
-        assert!(rig.mutation().is_some());
-        rig.reply(Err(Failure::SubnetFull));
-        rig.pool.advise(Advice { share: Some(share), ..Advice::default() });
-        assert_eq!(rig.wanted_action().is_some(), tries_again, "a share of {share}");
+        let mut harness = Harness::holding(Holdings::default());
+        harness.machine.advise(Advice { share: Some(1), ..Advice::default() });
+        assert!(harness.grant().is_some());
+        harness.reply(Err(Failure::SubnetFull));
+        harness.machine.advise(Advice { share: Some(share), ..Advice::default() });
+        assert_eq!(harness.wanted_action().is_some(), tries_again, "a share of {share}");
     }
 }
 
 #[test]
 fn a_pool_whose_pod_waits_wakes_to_try_again_within_five_seconds() {
-    let mut rig = Rig::holding(Holdings::default());
-    rig.request("web");
+    let mut harness = Harness::holding(Holdings::default());
+    harness.request("web");
     for _ in 0..10 {
-        assert!(rig.mutation().is_some());
-        rig.reply(Err(Failure::Throttled));
-        let failed_at = rig.now;
-        while rig.wanted_action().is_none() {
-            rig.wait(rig.pool.next_deadline(rig.now).unwrap() - rig.now);
+        assert!(harness.grant().is_some());
+        harness.reply(Err(Failure::Throttled));
+        let failed_at = harness.now;
+        while harness.wanted_action().is_none() {
+            harness.wait(harness.pool().next_deadline(harness.now).unwrap() - harness.now);
         }
-        assert!(rig.now - failed_at <= Duration::from_secs(5));
+        assert!(harness.now - failed_at <= Duration::from_secs(5));
     }
 }
 
 #[test]
 fn a_pod_that_has_waited_a_second_for_a_token_is_told_of_the_rate_limit() {
-    let mut rig = Rig::holding(Holdings::default());
-    rig.request("web");
-    rig.wait(Duration::from_secs(1) - TICK);
-    assert_eq!(rig.pool.cause(rig.now), Cause::Filling);
-    rig.wait(TICK);
-    assert_eq!(rig.pool.cause(rig.now), Cause::Throttled);
-    assert!(rig.mutation().is_some());
-    assert_eq!(rig.pool.cause(rig.now), Cause::Filling);
+    let mut harness = Harness::holding(Holdings::default());
+    harness.request("web");
+    harness.wait(Duration::from_secs(1) - TICK);
+    assert_eq!(harness.pool().cause(harness.now), Cause::Filling);
+    harness.wait(TICK);
+    assert_eq!(harness.pool().cause(harness.now), Cause::Throttled);
+    assert!(harness.grant().is_some());
+    assert_eq!(harness.pool().cause(harness.now), Cause::Filling);
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn advice_to_give_back_reaches_the_pool() {
     let mut harness = Harness::holding(singles(0, 1, 0));
     let advice = Advice { share: Some(0), holds_top_ups: true, give_back: 1 };
     harness.machine.advise(advice);
-    assert_eq!(harness.machine.pool().advice(), advice);
+    assert_eq!(harness.pool().advice(), advice);
     harness.settle();
     assert_eq!(harness.grant(), Some(Mutation::Unassign(vec![single(0)])));
 }
@@ -163,18 +163,18 @@ fn a_few_free_addresses_wake_only_as_many_pools() {
 
 #[test]
 fn a_pool_whose_interface_stays_missing_soon_leaves_it_to_the_periodic_describe() {
-    let mut rig = Rig::adopting();
+    let mut harness = Harness::without_ledger();
     let mut reads = 0;
-    while rig.now < Moment::START + MINUTE * 10 {
-        if rig.pool.wants_describe(rig.now) {
-            assert!(rig.now < Moment::START + MINUTE);
-            rig.fail_describe(Failure::NotFound);
+    while harness.now < Moment::START + MINUTE * 10 {
+        if harness.pool().wants_describe(harness.now) {
+            assert!(harness.now < Moment::START + MINUTE);
+            harness.fail_describe(Failure::NotFound);
             reads += 1;
         }
-        rig.wait(STEP);
+        harness.wait(STEP);
     }
     assert_eq!(reads, 8);
-    assert_eq!(rig.pool.starved(rig.now), Some(Cause::InterfaceMissing));
+    assert_eq!(harness.pool().starved(harness.now), Some(Cause::InterfaceMissing));
 }
 
 #[test]
@@ -184,7 +184,7 @@ fn a_resized_instance_gets_its_new_limits_at_once() {
     assert_eq!(harness.token, None);
     let larger = Interface { instance_type: "m5.xlarge".into(), slots: 14, ..interface() };
     harness.machine.instance_described(Interface { eni: "eni-2".parse().unwrap(), ..larger.clone() });
-    assert_eq!(*harness.machine.pool().interface(), interface(), "that is not this pool's interface");
+    assert_eq!(*harness.pool().interface(), interface(), "that is not this pool's interface");
     harness.machine.instance_described(larger.clone());
     harness.settle();
     assert!(harness.grant().is_some());

@@ -5,34 +5,29 @@ use std::time::Duration;
 use berth_pool::Mode::Secondary;
 use berth_pool::*;
 
-use crate::harness::{Harness, given, sealed, witness_of};
-use crate::rig::*;
+use crate::fixtures::*;
+use crate::harness::*;
 
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// An Assign may land a cool-down late, and a Describe may then lag behind it.
 const SETTLING: Duration = COOLDOWN.saturating_add(STALENESS);
 
-impl Rig {
-    fn call(&mut self) -> Option<LedgerCall> {
-        self.pool.advance(self.now);
-        self.pool.next_ledger_call(self.now)
+impl Harness {
+    fn fail_call(&mut self) {
+        self.machine.ledger_replied(LedgerOutcome::Failed, self.now);
     }
 
-    fn hear(&mut self, reply: LedgerReply) {
-        self.pool.ledger_replied(reply, self.now);
+    /// Waits for the read that must come next.
+    fn next_read(&mut self) -> Call {
+        self.now = self.now + LONGEST_RETRY;
+        let call = self.poll().unwrap();
+        assert!(matches!(call.0, LedgerCall::Read));
+        call
     }
 
-    /// Starts the write of a new pod's claim, and returns its record.
-    fn begin_claim(&mut self, name: &str) -> Record {
-        self.pool.request(pod(name), false, self.now).unwrap();
-        let Some(LedgerCall::Write { record, .. }) = self.call() else { panic!("no write") };
-        Record::clone(&record)
-    }
-
-    fn read(&mut self, reply: LedgerReply) {
-        self.wait(LONGEST_RETRY);
-        assert!(matches!(self.call(), Some(LedgerCall::Read)));
-        self.hear(reply);
+    fn finish_read(&mut self) {
+        let read = self.next_read();
+        self.finish(read);
     }
 }
 
@@ -43,8 +38,9 @@ fn with_one_pod() -> Holdings {
 #[test]
 fn a_take_over_alone_writes_nothing_in_any_epoch() {
     for epoch in [Some("epoch"), Some("earlier"), None] {
-        let mut rig = Rig::inheriting(Record { epoch: epoch.map(Into::into), ..record(with_one_pod()) });
-        assert!(rig.call().is_none(), "{epoch:?}");
+        let mut harness =
+            Harness::taking_over(Record { epoch: epoch.map(Into::into), ..record(with_one_pod()) });
+        assert!(harness.poll().is_none(), "{epoch:?}");
     }
 }
 
@@ -60,135 +56,146 @@ fn every_other_difference_is_written() {
         |record| record.starved = Some(Cause::NodeFull),
     ];
     for (row, change) in changes.into_iter().enumerate() {
-        let mut rig = Rig::holding(with_one_pod());
-        let mut ours = rig.pool.record(rig.now);
+        let mut harness = Harness::holding(with_one_pod());
+        let mut ours = harness.pool().record(harness.now);
         change(&mut ours);
-        rig.pool.reread_ledger();
-        rig.read(LedgerReply::Found(stored("1", ours)));
-        let replaces_it =
-            matches!(rig.call(), Some(LedgerCall::Write { replaces: Some(version), .. }) if version.0 == "1");
-        assert!(replaces_it, "row {row}");
+        harness.replace_ledger(harness.next_ledger(ours));
+        assert_eq!(
+            *harness.ledger.as_ref().unwrap().stored.record,
+            harness.pool().record(harness.now),
+            "row {row}"
+        );
     }
 }
 
 #[test]
 fn one_call_is_in_flight_and_it_withholds_only_what_it_would_overwrite() {
-    let mut rig = Rig::holding(with_one_pod());
-    rig.begin_claim("first");
-    rig.pool.request(pod("second"), false, rig.now).unwrap();
-    assert!(rig.call().is_none());
-    assert!(rig.address_of("old").is_some());
-    rig.hear(LedgerReply::Written(Version("1".to_owned())));
-    assert!(rig.address_of("first").is_some());
-    assert_eq!(rig.address_of("second"), None);
+    let mut harness = Harness::holding(with_one_pod());
+    let first = harness.begin_claim("first");
+    harness.machine.request(pod("second"), false, harness.now).unwrap();
+    assert!(harness.poll().is_none());
+    assert!(harness.address_of("old").is_some());
+    harness.finish(first);
+    assert!(harness.address_of("first").is_some());
+    assert_eq!(harness.address_of("second"), None);
 
-    rig.pool.register(node(), settings(Secondary, 2, 0), rig.now);
-    assert!(!rig.pool.has_stored(&node()));
-    assert!(rig.call().is_some());
-    rig.pool.register(node(), settings(Secondary, 1, 0), rig.now);
-    assert!(!rig.pool.has_stored(&node()), "the write in flight has other settings");
+    harness.machine.register(node(), settings(Secondary, 2, 0), harness.now);
+    assert!(!harness.pool().has_stored(&node()));
+    assert!(harness.poll().is_some());
+    harness.machine.register(node(), settings(Secondary, 1, 0), harness.now);
+    assert!(!harness.pool().has_stored(&node()), "the write in flight has other settings");
 }
 
 #[test]
 fn a_node_is_stored_only_under_its_own_uid_and_while_it_is_managed() {
-    assert!(Rig::inheriting(record(Holdings::default())).pool.has_stored(&node()));
+    assert!(Harness::taking_over(record(Holdings::default())).pool().has_stored(&node()));
     assert!(
-        !Rig::inheriting(record(Holdings::default())).pool.has_stored(&NodeRef { uid: "2".into(), ..node() })
+        !Harness::taking_over(record(Holdings::default()))
+            .pool()
+            .has_stored(&NodeRef { uid: "2".into(), ..node() })
     );
     assert!(
-        !Rig::inheriting(Record { draining: true, ..record(Holdings::default()) }).pool.has_stored(&node())
+        !Harness::taking_over(Record { draining: true, ..record(Holdings::default()) })
+            .pool()
+            .has_stored(&node())
     );
 }
 
 #[test]
 fn a_stored_claim_counts_only_for_its_own_pod_and_its_own_address() {
-    let mut rig = Rig::holding(with_one_pod());
-    rig.free("old");
-    rig.wait(COOLDOWN);
+    let mut harness = Harness::holding(with_one_pod());
+    harness.machine.free(&"old".into(), harness.now);
+    harness.now = harness.now + COOLDOWN;
     for name in ["new", "old"] {
-        rig.pool.request(pod(name), false, rig.now).unwrap();
-        rig.pool.advance(rig.now);
-        assert!(rig.pool.has_claim(&name.into()));
-        assert_eq!(rig.address_of(name), None);
+        harness.machine.request(pod(name), false, harness.now).unwrap();
+        harness.poll();
+        assert!(harness.pool().has_claim(&name.into()));
+        assert_eq!(harness.address_of(name), None);
     }
 }
 
 #[test]
 fn after_a_write_that_may_yet_land_nothing_is_guaranteed_until_another_succeeds() {
-    let mut rig = Rig::holding(with_one_pod());
-    rig.begin_claim("web");
-    rig.hear(LedgerReply::Failed);
-    assert!(rig.call().is_none(), "it backs off");
-    assert_eq!(rig.pool.cause(rig.now), Cause::LedgerUnwritable);
-    rig.read(LedgerReply::Found(stored("0", record(with_one_pod()))));
-    assert_eq!(rig.address_of("old"), None);
-    rig.store();
-    assert!(rig.address_of("old").is_some() && rig.address_of("web").is_some());
-    assert_ne!(rig.pool.cause(rig.now), Cause::LedgerUnwritable);
+    let mut harness = Harness::holding(with_one_pod());
+    harness.begin_claim("web");
+    harness.fail_call();
+    assert!(harness.poll().is_none(), "it backs off");
+    assert_eq!(harness.pool().cause(harness.now), Cause::LedgerUnwritable);
+    harness.finish_read();
+    assert_eq!(harness.address_of("old"), None);
+    harness.settle();
+    assert!(harness.address_of("old").is_some() && harness.address_of("web").is_some());
+    assert_ne!(harness.pool().cause(harness.now), Cause::LedgerUnwritable);
 }
 
 #[test]
 fn a_read_shows_that_a_write_whose_reply_was_lost_has_landed() {
-    let mut rig = Rig::holding(with_one_pod());
-    let written = rig.begin_claim("web");
-    rig.hear(LedgerReply::Failed);
-    rig.read(LedgerReply::Found(stored("1", written)));
-    assert!(rig.address_of("web").is_some());
-    assert_eq!(rig.pool.sync_token(), None, "memory was kept");
-    assert!(rig.call().is_none());
-    assert_ne!(rig.pool.cause(rig.now), Cause::LedgerUnwritable);
+    let mut harness = Harness::holding(with_one_pod());
+    let (write, seal) = harness.begin_claim("web");
+    harness.serve(write, seal);
+    harness.fail_call();
+    harness.finish_read();
+    assert!(harness.address_of("web").is_some());
+    assert_eq!(harness.pool().sync_token(), None, "memory was kept");
+    assert!(harness.poll().is_none());
+    assert_ne!(harness.pool().cause(harness.now), Cause::LedgerUnwritable);
 }
 
 #[test]
 fn a_failed_read_takes_nothing_away() {
-    let mut rig = Rig::holding(with_one_pod());
-    rig.pool.reread_ledger();
-    rig.read(LedgerReply::Failed);
-    assert!(rig.address_of("old").is_some());
-    assert!(rig.pool.next_deadline(rig.now).is_some_and(|retry| retry < rig.now + LONGEST_RETRY));
-    rig.wait(rig.pool.next_deadline(rig.now).unwrap() - rig.now);
-    assert!(matches!(rig.call(), Some(LedgerCall::Read)));
+    let mut harness = Harness::holding(with_one_pod());
+    harness.machine.ledger_seen(None);
+    harness.next_read();
+    harness.fail_call();
+    assert!(harness.address_of("old").is_some());
+    assert!(
+        harness.pool().next_deadline(harness.now).is_some_and(|retry| retry < harness.now + LONGEST_RETRY)
+    );
+    harness.now = harness.pool().next_deadline(harness.now).unwrap();
+    assert!(matches!(harness.poll(), Some((LedgerCall::Read, _))));
 }
 
 #[test]
 fn a_conflict_is_followed_at_once_by_a_read_and_the_winner_replaces_memory() {
-    let mut rig = Rig::holding(singles(0, 1, 0));
-    rig.begin_claim("ours");
-    rig.pool.request(pod("theirs"), false, rig.now).unwrap();
-    rig.hear(LedgerReply::Conflict);
-    assert!(matches!(rig.call(), Some(LedgerCall::Read)));
+    let mut harness = Harness::holding(singles(0, 1, 0));
+    let ours = harness.begin_claim("ours");
+    harness.machine.request(pod("theirs"), false, harness.now).unwrap();
     let winner = Holdings { claims: vec![claim(0, "theirs")], ..singles(0, 1, 0) };
-    rig.hear(LedgerReply::Found(stored("1", record(winner.clone()))));
-    assert_eq!(rig.holdings(), winner);
-    assert!(rig.pool.waiters().is_empty());
-    assert!(rig.pool.sync_token().is_some());
+    harness.ledger = harness.next_ledger(record(winner.clone()));
+    harness.finish(ours);
+    let read = harness.poll().unwrap();
+    assert!(matches!(read.0, LedgerCall::Read));
+    harness.finish(read);
+    assert_eq!(harness.holdings(), winner);
+    assert!(harness.pool().waiters().is_empty());
+    assert!(harness.pool().sync_token().is_some());
 }
 
 #[test]
 fn an_absent_ledger_ends_a_pool_only_if_it_had_one() {
-    let mut rig = Rig::adopting();
-    rig.describe(&[]);
-    rig.sync(&[]);
-    assert_eq!(rig.wanted_action(), None, "EC2 is not changed without a ledger");
-    let Some(LedgerCall::Write { record, replaces: None }) = rig.call() else { panic!("no creation") };
+    let mut harness = Harness::without_ledger();
+    harness.machine.described(Ok(Shown::default()), harness.now, harness.now);
+    harness.machine.sync(harness.pool().sync_token(), &[], harness.now);
+    let Some((LedgerCall::Write { record, replaces: None }, _)) = harness.poll() else {
+        panic!("no creation")
+    };
+    assert_eq!(harness.wanted_action(), None, "EC2 is not changed without a ledger");
     assert_eq!(record.epoch, None, "a creation vouches for nothing");
-    rig.hear(LedgerReply::Failed);
-    rig.read(LedgerReply::Absent);
-    assert!(!rig.pool.has_ended());
-    rig.store();
-    rig.pool.reread_ledger();
-    rig.read(LedgerReply::Absent);
-    assert!(rig.pool.has_ended() && rig.call().is_none());
-    assert_eq!(rig.wanted_action(), None);
+    harness.fail_call();
+    harness.finish_read();
+    harness.settle();
+    assert!(!harness.has_ended);
+    harness.replace_ledger(None);
+    assert!(matches!(harness.machine.poll(harness.now)[..], [Effect::End]));
 }
 
 #[test]
 fn a_draining_ledger_goes_when_nothing_is_left_and_nothing_can_still_appear() {
     let is_deleted = |draining, holdings: Holdings, described_after| {
-        let mut rig = Rig::inheriting(Record { draining, ..record(holdings.clone()) });
-        rig.wait(described_after);
-        rig.describe(&holdings.held);
-        matches!(rig.call(), Some(LedgerCall::Delete(_)))
+        let mut harness = Harness::taking_over(Record { draining, ..record(holdings.clone()) });
+        harness.wait(described_after);
+        harness.describe(&holdings.held);
+        harness.ledger.is_none()
     };
     assert!(is_deleted(true, Holdings::default(), SETTLING + TICK));
     assert!(!is_deleted(true, Holdings::default(), SETTLING));
@@ -203,28 +210,28 @@ fn a_draining_ledger_goes_when_nothing_is_left_and_nothing_can_still_appear() {
 
 #[test]
 fn a_draining_ledger_waits_for_an_assign_in_flight_and_for_what_a_failed_one_may_have_added() {
-    let mut rig = Rig::holding(Holdings::default());
-    rig.wait(SETTLING + TICK);
-    assert!(rig.mutation().is_some());
-    rig.pool.deregister(&node().uid, rig.now);
-    rig.describe(&[]);
-    rig.store();
-    rig.reply(Err(Failure::Unknown));
-    rig.wait(SETTLING);
-    rig.describe(&[]);
-    rig.store();
-    rig.wait(TICK);
-    rig.describe(&[]);
-    assert!(matches!(rig.call(), Some(LedgerCall::Delete(_))));
+    let mut harness = Harness::holding(Holdings::default());
+    harness.wait(SETTLING + TICK);
+    assert!(harness.grant().is_some());
+    harness.machine.deregister(&node().uid, harness.now);
+    harness.describe(&[]);
+    assert!(harness.ledger.is_some());
+    harness.reply(Err(Failure::Unknown));
+    harness.wait(SETTLING);
+    harness.describe(&[]);
+    assert!(harness.ledger.is_some());
+    harness.wait(TICK);
+    harness.describe(&[]);
+    assert!(harness.ledger.is_none());
 }
 
 #[test]
 fn a_draining_ledger_goes_with_its_instance_once_two_reads_agree() {
-    let mut rig = Rig::inheriting(Record { draining: true, ..record(with_one_pod()) });
-    rig.fail_describe(Failure::NotFound);
-    rig.store();
-    rig.fail_describe(Failure::NotFound);
-    assert!(matches!(rig.call(), Some(LedgerCall::Delete(_))));
+    let mut harness = Harness::taking_over(Record { draining: true, ..record(with_one_pod()) });
+    harness.fail_describe(Failure::NotFound);
+    assert!(harness.ledger.is_some());
+    harness.fail_describe(Failure::NotFound);
+    assert!(harness.ledger.is_none());
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::time::Duration;
 use berth_pool::Mode::{Prefix, Secondary};
 use berth_pool::*;
 
+use crate::fixtures::*;
 use crate::harness::*;
-use crate::rig::*;
 
 const STEP: Duration = Duration::from_millis(500);
 pub const MINUTE: Duration = Duration::from_secs(60);
@@ -61,11 +61,11 @@ impl Neighbours {
     }
 
     pub fn causes(&self) -> Vec<Option<Cause>> {
-        self.pools.iter().map(|pool| pool.machine.pool().out_of_addresses()).collect()
+        self.pools.iter().map(|pool| pool.pool().out_of_addresses()).collect()
     }
 
     pub fn warm(&self) -> Vec<usize> {
-        self.pools.iter().map(|pool| pool.machine.pool().counts().warm).collect()
+        self.pools.iter().map(|pool| pool.pool().counts().warm).collect()
     }
 
     pub fn count_out(&self) -> usize {
@@ -135,7 +135,7 @@ impl Neighbours {
         self.counts.push_front(self.free_singles + in_prefixes);
         self.counts.truncate(self.count_lag + 1);
         self.subnet.counted(*self.counts.back().unwrap(), self.now);
-        let standings: Vec<_> = self.pools.iter().map(|pool| pool.machine.pool().standing()).collect();
+        let standings: Vec<_> = self.pools.iter().map(|pool| pool.pool().standing()).collect();
         let advice = self.subnet.advise(&standings, MINUTE * 10, self.now);
         for (pool, advice) in self.pools.iter_mut().zip(advice) {
             pool.machine.advise(advice);

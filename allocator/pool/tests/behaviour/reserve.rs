@@ -5,8 +5,8 @@ use std::time::Duration;
 use berth_pool::Mode::{Prefix, Secondary};
 use berth_pool::*;
 
+use crate::fixtures::*;
 use crate::neighbours::*;
-use crate::rig::*;
 
 fn with_reserve(reserve: usize, mut neighbours: Neighbours) -> Neighbours {
     neighbours.subnet.set_reserve(reserve);

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use berth_pool::*;
 
+use crate::fixtures::*;
 use crate::harness::*;
-use crate::rig::*;
 
 /// Three warm addresses.
 fn backup() -> Ledger {
@@ -171,7 +171,7 @@ fn two_allocators_that_know_no_history_never_start_the_same_one() {
 #[test]
 fn nothing_rests_on_a_new_ledger_until_it_is_sealed() {
     let mut harness = Harness::adopting(None, &witness_of(&[]));
-    let caller = harness.machine.register(node(), harness.machine.pool().settings(), harness.now);
+    let caller = harness.machine.register(node(), harness.pool().settings(), harness.now);
     let (call, seal) = harness.poll().unwrap();
     let outcome = harness.serve(call, seal);
     harness.machine.ledger_replied(outcome, harness.now);
@@ -239,13 +239,13 @@ fn after_an_abrupt_start_only_ledgers_of_this_epoch_keep_their_warm_addresses() 
         let ledger = sealed(5, Record { epoch: Some(epoch.into()), ..record(singles(1, 1, 0)) });
         let inheritor = Harness::inheriting_after(start, &ledger, &witness_of(&[&ledger])).unwrap();
         let mut adopter = Harness::adopting(Some(ledger), &witness_of(&[]));
-        adopter.machine = PoolMachine::adopt(Rig::adopting().pool, &witness_of(&[]), start, adopter.now);
+        adopter.machine = self::adopter(&witness_of(&[]), start, adopter.now);
         for mut harness in [inheritor, adopter] {
             harness.settle();
             harness.describe(&[single(0), single(1)]);
             harness.sync(&[]);
             assert_eq!(
-                harness.machine.pool().counts(),
+                harness.pool().counts(),
                 Counts { used: 1, warm, cooling: 1 - warm, releasing: 0, foreign: 0 }
             );
             assert_eq!(harness.outside_changes, 0);
@@ -314,7 +314,7 @@ fn writes_that_keep_failing_over_a_restored_ledger_start_no_new_check_and_slow_d
             None => continue,
         };
         harness.machine.ledger_replied(outcome, harness.now);
-        sync_tokens.push(harness.machine.pool().sync_token());
+        sync_tokens.push(harness.pool().sync_token());
     }
     assert!((20..50).contains(&writes), "{writes} writes in ten minutes");
     assert_eq!(sync_tokens[30], sync_tokens[sync_tokens.len() - 1]);

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use berth_pool::Mode::Secondary;
-use berth_pool::{Budget, Holdings, Interface, Moment, Mutation, Pool, Record, Rush, Tenure, Timing};
+use berth_pool::{Budget, Holdings, Interface, Moment, Mutation, Record, Rush, Timing};
 
-use crate::rig::*;
+use crate::fixtures::*;
+use crate::harness::*;
 
 const NODES: usize = 400;
 const PODS_PER_NODE: usize = 12;
@@ -16,7 +17,7 @@ const ASSIGN_LATENCY: Duration = Duration::from_millis(500);
 const NEAR_EC2_LIMIT: Duration = Duration::from_millis(66_550);
 
 struct Node {
-    rig: Rig,
+    harness: Harness,
     /// When EC2 answers the Assign in flight, and its count.
     assign: Option<(Moment, usize)>,
 }
@@ -51,33 +52,32 @@ impl Cluster {
         cluster
     }
 
-    fn add_node(&mut self, holdings: Holdings) -> &mut Rig {
+    fn add_node(&mut self, holdings: Holdings) -> &mut Harness {
         let instance = format!("i-{}", self.nodes.len()).parse().unwrap();
         let interface = Interface { instance, slots: 29, ..interface() };
         let record = Record { interface, settings: settings(Secondary, 3, 3), ..record(holdings) };
         // Longer than any of these runs, so that no pool gives anything back.
         let timing = Timing { release_delay: Duration::from_secs(600), ..TIMING };
-        let mut rig = Rig::of(Pool::inherit(stored("0", record), Tenure { timing, ..tenure() }, 1, self.now));
-        rig.now = self.now;
-        rig.sync(&[]);
-        &mut self.nodes.push_mut(Node { rig, assign: None }).rig
+        let mut harness = Harness::taking_over_with(timing, record, self.now);
+        harness.sync(&[]);
+        &mut self.nodes.push_mut(Node { harness, assign: None }).harness
     }
 
     fn join(&mut self) {
         let until = self.rush.pool_adopted(self.now);
-        self.add_node(Holdings::default()).pool.hold_top_ups(until);
+        self.add_node(Holdings::default()).machine.hold_top_ups(until);
     }
 
     fn add_pod(&mut self, node: usize) {
         self.pods += 1;
-        let rig = &mut self.nodes[node].rig;
-        rig.request(&format!("pod-{}", self.pods));
-        self.rush.observe(&rig.pool, self.now);
+        let harness = &mut self.nodes[node].harness;
+        harness.request(&format!("pod-{}", self.pods));
+        self.rush.observe(harness.pool(), self.now);
     }
 
     /// Spends the tokens that there are, and lets a moment pass.
     fn step(&mut self) {
-        let wants = self.nodes.iter().map(|node| node.rig.pool.want(self.now)).enumerate();
+        let wants = self.nodes.iter().map(|node| node.harness.pool().want(self.now)).enumerate();
         let mut queue: Vec<_> = wants.filter_map(|(index, want)| Some((want?.priority, index))).collect();
         queue.sort();
         for (priority, index) in queue {
@@ -85,8 +85,8 @@ impl Cluster {
                 break;
             }
             let node = &mut self.nodes[index];
-            node.rig.pool.expect_pods(self.rush.pods_to_expect(self.now));
-            let Some(Mutation::Assign { count, .. }) = node.rig.mutation() else {
+            node.harness.machine.expect_pods(self.rush.pods_to_expect(self.now));
+            let Some(Mutation::Assign { count, .. }) = node.harness.grant() else {
                 panic!("it wants no Assign")
             };
             node.assign = Some((self.now + ASSIGN_LATENCY, count));
@@ -94,22 +94,22 @@ impl Cluster {
         }
         self.now = self.now + STEP;
         for node in &mut self.nodes {
-            node.rig.wait(STEP);
+            node.harness.wait(STEP);
             if let Some((_, count)) = node.assign.take_if(|(answered, _)| *answered <= self.now) {
-                let held = node.rig.holdings().held.len();
-                node.rig.reply(Ok(&Vec::from_iter((held..held + count).map(single))));
+                let held = node.harness.holdings().held.len();
+                node.harness.reply(Ok(Vec::from_iter((held..held + count).map(single))));
             }
         }
     }
 
     fn run_until_served(&mut self) {
-        while self.nodes.iter().any(|node| !node.rig.pool.waiters().is_empty()) {
+        while self.nodes.iter().any(|node| !node.harness.pool().waiters().is_empty()) {
             self.step();
         }
     }
 
     fn most_warm(&self) -> usize {
-        self.nodes.iter().map(|node| node.rig.pool.counts().warm).max().unwrap()
+        self.nodes.iter().map(|node| node.harness.pool().counts().warm).max().unwrap()
     }
 }
 

@@ -5,8 +5,9 @@ use std::time::Duration;
 use berth_pool::Mode::{Prefix, Secondary};
 use berth_pool::*;
 
+use crate::fixtures::*;
+use crate::harness::*;
 use crate::neighbours::*;
-use crate::rig::*;
 
 #[test]
 fn every_empty_node_of_a_full_subnet_stays_out_on_one_probe_until_supply_returns() {
@@ -114,7 +115,7 @@ fn without_a_prefix_a_node_is_out_once_it_has_no_slot_for_a_single_address() {
 #[test]
 fn a_slot_with_a_pods_single_address_counts_as_one_in_prefix_mode() {
     let neighbours = Neighbours::new(Prefix, 1, [singles(9, 0, 0), singles(7, 1, 1), singles(0, 3, 0)]);
-    let capacities: Vec<_> = neighbours.pools.iter().map(|it| it.machine.pool().capacity()).collect();
+    let capacities: Vec<_> = neighbours.pools.iter().map(|it| it.pool().capacity()).collect();
     assert_eq!(capacities, [9, 7 + 2 * 16, 144]);
 }
 
@@ -133,30 +134,30 @@ fn every_node_comes_back_once_ec2_has_shown_that_there_is_room_for_all() {
 /// The probe waits for its turn among all the subnet's pools, and what is given back may be what they lack.
 #[test]
 fn a_pool_gives_back_before_it_asks_a_full_subnet_again() {
-    let mut rig = Rig::holding(Holdings { releasing: vec![single(0)], ..Holdings::default() });
-    rig.request("web");
-    while rig.wanted_action() == Some(Action::Assign) {
-        rig.mutation().unwrap();
-        rig.reply(Err(Failure::SubnetFull));
+    let mut harness = Harness::holding(Holdings { releasing: vec![single(0)], ..Holdings::default() });
+    harness.request("web");
+    while harness.wanted_action() == Some(Action::Assign) {
+        harness.grant().unwrap();
+        harness.reply(Err(Failure::SubnetFull));
     }
-    rig.wait(MINUTE);
-    assert_eq!(rig.mutation(), Some(Mutation::Unassign(vec![single(0)])));
+    harness.wait(MINUTE);
+    assert_eq!(harness.grant(), Some(Mutation::Unassign(vec![single(0)])));
 }
 
 #[test]
 fn an_unassign_that_has_failed_does_not_wait_for_ever_behind_the_probe() {
     for failure in [Failure::Throttled, Failure::Denied] {
-        let mut rig = Rig::holding(Holdings { releasing: vec![single(0)], ..Holdings::default() });
-        rig.request("web");
-        while rig.wanted_action() == Some(Action::Assign) {
-            rig.mutation().unwrap();
-            rig.reply(Err(Failure::SubnetFull));
+        let mut harness = Harness::holding(Holdings { releasing: vec![single(0)], ..Holdings::default() });
+        harness.request("web");
+        while harness.wanted_action() == Some(Action::Assign) {
+            harness.grant().unwrap();
+            harness.reply(Err(Failure::SubnetFull));
         }
-        assert_eq!(rig.mutation(), Some(Mutation::Unassign(vec![single(0)])));
-        rig.reply(Err(failure));
-        rig.wait(Duration::from_secs(10));
-        assert_eq!(rig.wanted_action(), Some(Action::Assign), "the probe has its turn first");
-        rig.wait(Duration::from_secs(30));
-        assert_eq!(rig.wanted_action(), Some(Action::Unassign), "{failure:?}");
+        assert_eq!(harness.grant(), Some(Mutation::Unassign(vec![single(0)])));
+        harness.reply(Err(failure));
+        harness.wait(Duration::from_secs(10));
+        assert_eq!(harness.wanted_action(), Some(Action::Assign), "the probe has its turn first");
+        harness.wait(Duration::from_secs(30));
+        assert_eq!(harness.wanted_action(), Some(Action::Unassign), "{failure:?}");
     }
 }

@@ -3,7 +3,8 @@
 use berth_pool::Mode::{Prefix, Secondary};
 use berth_pool::{Holdings, Mutation, Settings};
 
-use crate::rig::*;
+use crate::fixtures::*;
+use crate::harness::*;
 use Change::{Create, Nothing, Release};
 
 #[derive(Debug, PartialEq)]
@@ -13,9 +14,9 @@ enum Change {
     Nothing,
 }
 
-fn change(rig: &mut Rig) -> Change {
-    rig.wait(RELEASE_DELAY);
-    match rig.mutation() {
+fn change(harness: &mut Harness) -> Change {
+    harness.wait(RELEASE_DELAY);
+    match harness.grant() {
         Some(Mutation::Assign { count, .. }) => Create(count),
         Some(Mutation::Unassign(slots)) => Release(slots.len()),
         None => Nothing,
@@ -51,29 +52,29 @@ fn each_state_leads_to_the_documented_change() {
         (settings(Prefix, 1, 3), 9, prefixes(&[1, 1, 1]), Nothing),
     ];
     for (row, (settings, slots, holdings, expected)) in rows.into_iter().enumerate() {
-        assert_eq!(change(&mut Rig::new(settings, slots, holdings)), expected, "row {row}");
+        assert_eq!(change(&mut Harness::new(settings, slots, holdings)), expected, "row {row}");
     }
 }
 
 #[test]
 fn cooling_addresses_are_released_once_cooled() {
-    let mut rig = Rig::new(settings(Secondary, 3, 3), 9, singles(0, 3, 2));
-    assert_eq!(change(&mut rig), Nothing);
-    rig.wait(COOLDOWN);
-    assert_eq!(rig.mutation(), None, "surplus is kept for the release delay");
-    assert_eq!(change(&mut rig), Release(2));
+    let mut harness = Harness::new(settings(Secondary, 3, 3), 9, singles(0, 3, 2));
+    assert_eq!(change(&mut harness), Nothing);
+    harness.wait(COOLDOWN);
+    assert_eq!(harness.grant(), None, "surplus is kept for the release delay");
+    assert_eq!(change(&mut harness), Release(2));
 }
 
 #[test]
 fn on_a_full_interface_a_pod_waits_for_the_first_cool_down() {
-    let mut rig = Rig::new(settings(Secondary, 3, 3), 9, singles(6, 0, 3));
-    rig.request("new");
-    assert_eq!(change(&mut rig), Nothing);
-    assert_eq!(rig.pool.cause(rig.now), berth_pool::Cause::Cooling);
-    assert_eq!(rig.address_of("new"), None);
-    rig.wait(COOLDOWN - RELEASE_DELAY);
-    rig.store();
-    assert_eq!(rig.address_of("new").unwrap(), "10.0.1.6/19");
+    let mut harness = Harness::new(settings(Secondary, 3, 3), 9, singles(6, 0, 3));
+    harness.request("new");
+    assert_eq!(change(&mut harness), Nothing);
+    assert_eq!(harness.pool().cause(harness.now), berth_pool::Cause::Cooling);
+    assert_eq!(harness.address_of("new"), None);
+    harness.wait(COOLDOWN - RELEASE_DELAY);
+    harness.settle();
+    assert_eq!(harness.address_of("new").unwrap(), "10.0.1.6/19");
 }
 
 #[test]
@@ -84,9 +85,9 @@ fn a_draining_pool_releases_what_is_idle() {
     ];
     for (settings, holdings, expected) in rows {
         let held = holdings.held.clone();
-        let mut rig = Rig::new(settings, 9, holdings);
-        assert!(rig.pool.deregister(&node().uid, rig.now));
-        rig.pool.described(Ok(held[..].into()), rig.now, rig.now);
-        assert_eq!(change(&mut rig), expected);
+        let mut harness = Harness::new(settings, 9, holdings);
+        assert!(harness.machine.deregister(&node().uid, harness.now));
+        harness.describe(&held);
+        assert_eq!(change(&mut harness), expected);
     }
 }

@@ -140,10 +140,12 @@ impl World {
         let interface = self.nodes[node].interface.clone();
         let tenure = self.allocators[&allocator].tenure.clone();
         let now = self.clock(allocator);
-        let mut pool = Pool::adopt(interface, identity, settings, tenure, self.rng.u64(..), now);
-        pool.hold_top_ups(self.allocator(allocator).rush.pool_adopted(now));
-        let process = &self.allocators[&allocator];
-        self.open(allocator, node, PoolMachine::adopt(pool, &process.witness, process.start, now));
+        let instance = NewInstance { interface, node: identity, settings };
+        let seed = self.rng.u64(..);
+        let process = self.allocator(allocator);
+        let mut machine = PoolMachine::adopt(instance, &process.witness, tenure, process.start, seed, now);
+        machine.hold_top_ups(process.rush.pool_adopted(now));
+        self.open(allocator, node, machine);
     }
 
     fn open(&mut self, allocator: usize, node: usize, machine: PoolMachine) {
