@@ -21,9 +21,6 @@ use super::caller::Caller;
 use super::tally::{Tallies, Tally};
 
 pub const MOST_CONNECTIONS: usize = 128;
-/// Calls of health and reflection. They are counted by connection, because a health check names no
-/// user, and a reconciler whose check was refused would take its leader for lost.
-pub const MOST_SIDE_CALLS: usize = 16;
 /// The most methods that one reconciler calls. Each needs a review.
 const REVIEWS_IN_FLIGHT: usize = 4;
 
@@ -31,7 +28,9 @@ const REVIEWS_IN_FLIGHT: usize = 4;
 pub struct Connection {
     /// Stands in for the caller of a call whose token has not been reviewed.
     pub client: Caller,
-    pub side_calls: Arc<Semaphore>,
+    /// Makes the calls of health and reflection. A reconciler whose health check was refused because of its
+    /// other calls would take its leader for lost.
+    pub prober: Caller,
     pub review_turns: Arc<Semaphore>,
     /// The client without its port, which all connections from one host have in common.
     host: Caller,
@@ -45,7 +44,7 @@ impl Connection {
     pub fn new(peer: SocketAddr) -> Self {
         Self {
             client: Caller::at(peer),
-            side_calls: Arc::new(Semaphore::new(MOST_SIDE_CALLS)),
+            prober: Caller::at(format_args!("{peer}, in health and reflection,")),
             review_turns: Arc::new(Semaphore::new(REVIEWS_IN_FLIGHT)),
             host: Caller::at(peer.ip()),
             user: OnceLock::new(),

@@ -3,97 +3,128 @@
 
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
-use futures::{Stream, StreamExt};
+use berth_proto::MAX_REQUEST_BYTES;
+use futures::StreamExt;
 use http::HeaderMap;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep};
 use tonic::Status;
 
 use super::access::{self, Access};
 use super::auth::Question;
 use super::caller::Caller;
-use super::connections::{Connection, MOST_CONNECTIONS, MOST_SIDE_CALLS};
-use super::intake::{self, BODY_DEADLINE, Intake, Received};
-use super::replies::Replies;
+use super::connections::{Connection, MOST_CONNECTIONS};
+use super::intake::{BODY_DEADLINE, Intake};
+use super::replies;
 use super::reviews::Reviews;
-use super::shares::{Limit, MIB, Shares};
-use super::tally::{Tallies, Tally};
+use super::shares::{KIB, Limit, MIB, Shares};
+use super::tally::Tallies;
 
 const ASSIGN_ADDRESS: &str = "/berth.v1.Allocator/AssignAddress";
+const SYNC_PODS: &str = "/berth.v1.Allocator/SyncPods";
 const WATCH_POOLS: &str = "/berth.v1.Allocator/WatchPools";
-const WATCH_HEALTH: &str = "/grpc.health.v1.Health/Watch";
 
-/// Counted by connection, since no user is known yet. The reserve has a part for every connection.
-const UNREVIEWED_CALLS: Limit = Limit {
+/// Of every method but `SyncPods`. The largest that is valid has under 1 KiB.
+pub const LARGEST_REQUEST: usize = 4 * KIB;
+/// A call's task and its HTTP/2 stream.
+const CALL_COST: usize = 4 * KIB;
+/// What HTTP/2 adds for each header when it limits their size.
+const HEADER_COST: usize = 32;
+/// A backlog of pools. With its call, 64 fit in a user's share.
+const WATCH_COST: usize = 752 * KIB;
+/// Of health or reflection, with its reply.
+const SIDE_CALL_COST: usize = 32 * KIB;
+
+/// In a burst a client sends all its headers before any message, so thousands of calls must fit.
+const BY_USER: Limit = Limit {
+    name: "calls",
+    unit: "bytes of calls in progress",
+    each: 48 * MIB,
+    total: 160 * MIB,
+    reserve: 32 * MIB,
+    modest: 8 * MIB,
+};
+
+/// For calls that name no user yet. The reserve has a part for each connection's client, and for its prober.
+const BY_CONNECTION: Limit = Limit {
     name: "unreviewed_calls",
-    unit: "bytes of calls that wait for a review of their token",
+    unit: "bytes of calls that name no user yet",
     each: 16 * MIB,
     total: 48 * MIB,
     reserve: 16 * MIB,
-    modest: 16 * MIB / MOST_CONNECTIONS,
+    modest: 16 * MIB / (2 * MOST_CONNECTIONS),
 };
 
-/// In the extensions of each request that reaches a method of the allocator.
+/// When a call's headers came, in the extensions of its request. Its client's deadline has been running since then.
 #[derive(Clone)]
-pub struct Admitted {
-    pub caller: Caller,
-    /// When the call's headers came. Its client's deadline has been running since then.
-    pub arrived: Instant,
-}
+pub struct Arrived(pub Instant);
 
 pub struct Gate {
     /// `None` under `--insecure-loopback`.
     reviews: Option<Arc<Reviews>>,
-    unreviewed_calls: Arc<Shares>,
+    by_user: Arc<Shares>,
+    by_connection: Arc<Shares>,
     intake: Intake,
-    replies: Replies,
-    side_calls: Tally,
 }
 
 pub async fn pass(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
     gate.run(request, next).await.unwrap_or_else(Status::into_http)
 }
 
+fn cost_of_call(headers: &HeaderMap) -> usize {
+    let sizes = headers.iter().map(|(name, value)| HEADER_COST + name.as_str().len() + value.len());
+    CALL_COST + sizes.sum::<usize>()
+}
+
 impl Gate {
     pub fn new(reviews: Option<Arc<Reviews>>, tallies: &Tallies) -> Arc<Self> {
         Arc::new(Self {
             reviews,
-            unreviewed_calls: Shares::new(UNREVIEWED_CALLS, tallies),
+            by_user: Shares::new(BY_USER, tallies),
+            by_connection: Shares::new(BY_CONNECTION, tallies),
             intake: Intake::new(tallies),
-            replies: Replies::new(tallies),
-            side_calls: tallies.of("health_and_reflection"),
         })
     }
 
-    async fn run(&self, request: Request, next: Next) -> Result<Response, Status> {
-        let arrived = Instant::now();
-        let (mut head, body) = request.into_parts();
-        let connection: Arc<Connection> = head.extensions.remove().expect("the listener adds it");
+    async fn run(&self, mut request: Request, next: Next) -> Result<Response, Status> {
+        request.extensions_mut().insert(Arrived(Instant::now()));
+        let connection: Arc<Connection> = request.extensions_mut().remove().expect("the listener adds it");
         connection.note_call();
+        let (head, body) = request.into_parts();
         let access = access::needed_for(head.uri.path());
         let is_for_allocator = matches!(access, Access::Right(_));
         let caller = self.identify(access, &head.headers, &connection).await?;
+        let request = Request::from_parts(head, body);
         if !is_for_allocator {
-            return self.run_side_call(&connection, Request::from_parts(head, body), next).await;
+            return self.run_side_call(&connection, request, next).await;
         }
         connection.note_user(&caller);
+        self.run_method(&caller, request, next).await
+    }
 
-        let Received { body, call_share, message_share: _message_share } =
-            self.intake.receive(&caller, &head.headers, body).await?;
+    async fn run_method(&self, caller: &Caller, request: Request, next: Next) -> Result<Response, Status> {
+        let (head, body) = request.into_parts();
+        let path = head.uri.path();
+        let is_watch = path == WATCH_POOLS;
+        let cost = cost_of_call(&head.headers);
+        let mut share = self.by_user.take(caller, if is_watch { cost + WATCH_COST } else { cost })?;
+        let largest = if path == SYNC_PODS { MAX_REQUEST_BYTES } else { LARGEST_REQUEST };
+        let body = self.intake.receive(body, largest, &mut share).await?;
         // Waiting pods are limited for each node. If they were counted here as well, those of starved
         // nodes could use up the pod-reconciler's share, and no other node would be served.
-        if head.uri.path() == ASSIGN_ADDRESS {
-            drop(call_share);
+        if path == ASSIGN_ADDRESS {
+            share.give_back();
         }
-        // A stream holds one message at a time, and streams have a limit of their own.
-        let is_stream = head.uri.path() == WATCH_POOLS;
-        head.extensions.insert(Admitted { caller: caller.clone(), arrived });
         let reply = next.run(Request::from_parts(head, body.into())).await;
-        if is_stream { Ok(reply) } else { self.replies.charge(&caller, reply).await }
+        if is_watch {
+            return Ok(replies::hold(reply, share));
+        }
+        share.give_back();
+        share.grow(CALL_COST)?;
+        replies::charge(reply, share).await
     }
 
     /// The caller, if it has the access that the call needs.
@@ -111,60 +142,35 @@ impl Gate {
             return verdict;
         }
         // The question holds a copy of the token.
-        let cost = intake::cost_of_call(headers) + question.token.len();
-        let _share = self.unreviewed_calls.take(&connection.client, cost)?;
+        let _share =
+            self.by_connection.take(&connection.client, cost_of_call(headers) + question.token.len())?;
         reviews.verdict(question, &connection.review_turns).await
     }
 
-    /// Runs a call of health or reflection, whose messages are small.
+    /// Runs a call of health or reflection.
     async fn run_side_call(
         &self,
         connection: &Connection,
         request: Request,
         next: Next,
     ) -> Result<Response, Status> {
-        let Ok(place) = connection.side_calls.clone().try_acquire_owned() else {
-            let client = &connection.client;
-            let message =
-                format!("The limit for {client} is {MOST_SIDE_CALLS} calls of health and reflection.");
-            return Err(self.side_calls.refuse(message).into());
-        };
-        let place = Arc::new(place);
-        let is_watch = request.uri().path() == WATCH_HEALTH;
+        let share = self.by_connection.take(&connection.prober, SIDE_CALL_COST)?;
         // At the deadline the request ends as if its client had ended it. grpcurl keeps its reflection
         // stream open while it calls, and opens another if that one has ended.
-        let request = request.map(|body| {
-            let chunks = body.into_data_stream().take_until(sleep(BODY_DEADLINE));
-            holding(chunks, place.clone())
-        });
-        let response = next.run(request).await;
-        let has_failed = response.headers().contains_key("grpc-status");
-        if !is_watch || has_failed {
-            return Ok(response);
-        }
-        // A watch outlives its request. It never ends by itself, so it has no trailers to pass on.
-        Ok(response.map(|body| holding(body.into_data_stream(), place)))
+        let request =
+            request.map(|body| Body::from_stream(body.into_data_stream().take_until(sleep(BODY_DEADLINE))));
+        Ok(replies::hold(next.run(request).await, share))
     }
-}
-
-/// A body that keeps its call's place until it is dropped.
-fn holding(
-    chunks: impl Stream<Item = Result<Bytes, axum::Error>> + Send + 'static,
-    place: Arc<OwnedSemaphorePermit>,
-) -> Body {
-    Body::from_stream(chunks.map(move |chunk| {
-        let _held = &place;
-        chunk
-    }))
 }
 
 #[cfg(test)]
 mod tests {
     use std::convert::Infallible;
-    use std::future::pending;
+    use std::future::{pending, ready};
     use std::net::SocketAddr;
     use std::time::Duration;
 
+    use axum::body::Bytes;
     use axum::routing::post;
     use axum::{Router, middleware};
     use futures::{FutureExt, stream};
@@ -177,6 +183,7 @@ mod tests {
     use crate::api::reviews::Ask;
 
     const CHECK_HEALTH: &str = "/grpc.health.v1.Health/Check";
+    const WATCH_HEALTH: &str = "/grpc.health.v1.Health/Watch";
     const LIST_POOLS: &str = "/berth.v1.Allocator/ListPools";
     const EMPTY_MESSAGE: &[u8] = &[0; 5];
 
@@ -206,7 +213,7 @@ mod tests {
 
     /// Makes more calls than any share has room for, and says whether the last was refused.
     async fn refuses_a_flood(server: &Router, connection: &Arc<Connection>, path: &'static str) -> bool {
-        for _ in 0..10_000 {
+        for _ in 0..BY_USER.each / CALL_COST {
             tokio::spawn(call(server.clone(), connection.clone(), path, EMPTY_MESSAGE.into()));
         }
         sleep(Duration::from_secs(1)).await;
@@ -220,7 +227,7 @@ mod tests {
         let server = server(None);
         let greedy = connection(1);
         let mut watches = Vec::new();
-        for _ in 0..MOST_SIDE_CALLS {
+        for _ in 0..BY_CONNECTION.each / SIDE_CALL_COST {
             watches.push(call(server.clone(), greedy.clone(), WATCH_HEALTH, EMPTY_MESSAGE.into()).await);
         }
         let check = |connection| call(server.clone(), connection, CHECK_HEALTH, EMPTY_MESSAGE.into());
@@ -245,6 +252,26 @@ mod tests {
         let connection = connection(1);
         assert!(refuses_a_flood(&server, &connection, LIST_POOLS).await);
         assert_eq!(failure(&call(server, connection, CHECK_HEALTH, EMPTY_MESSAGE.into()).await), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn calls_that_send_nothing_take_only_their_users_share_and_only_until_the_deadline() {
+        let by_token: Ask = Box::new(|question| ready(Ok(Ok(Caller::user(&question.token)))).boxed());
+        let server = server(Some(Reviews::new(by_token, &Tallies::default())));
+        let send = |user: &str, body| {
+            let request = http::Request::post(LIST_POOLS).header("authorization", format!("Bearer {user}"));
+            server.clone().call(request.extension(connection(1)).body(body).unwrap())
+        };
+        let is_refused =
+            async |user| timeout(Duration::from_secs(1), send(user, Body::from(EMPTY_MESSAGE))).await.is_ok();
+        assert!(!is_refused("viewer").await);
+        for _ in 0..BY_USER.each / CALL_COST {
+            tokio::spawn(send("viewer", Body::from_stream(stream::pending::<Result<Bytes, Infallible>>())));
+        }
+        sleep(Duration::from_secs(1)).await;
+        assert!(is_refused("viewer").await && !is_refused("reconciler").await);
+        sleep(BODY_DEADLINE).await;
+        assert!(!is_refused("viewer").await);
     }
 
     #[tokio::test(start_paused = true)]

@@ -26,7 +26,7 @@ use tracing::Instrument;
 use super::auth;
 use super::calls::{self, Calls};
 use super::connections::Connections;
-use super::gate::{self, Gate};
+use super::gate::{self, Gate, LARGEST_REQUEST};
 use super::reviews::{Ask, Reviews};
 use super::service::Service;
 use super::tally::Tallies;
@@ -39,8 +39,6 @@ const CONNECTION_WINDOW: u32 = 1 << 20;
 /// Less than the connection's, so that one unread request does not hold up the others.
 const STREAM_WINDOW: u32 = 256 << 10;
 const LARGEST_HEADERS: u32 = 16 << 10;
-/// Of health and reflection, whose requests only name a service, a symbol or a file.
-const LARGEST_SIDE_MESSAGE: usize = 4 << 10;
 
 pub enum Listener {
     Loopback(TcpListener),
@@ -74,7 +72,7 @@ impl Listener {
             Self::Loopback(_) => None,
             Self::Tls(_) => Some(Reviews::new(ask_through(allocator.process.client.clone()), &tallies)),
         };
-        let router = routes(allocator, &tallies)?
+        let router = routes(allocator)?
             .into_axum_router()
             .layer(middleware::from_fn(trace))
             .layer(middleware::from_fn_with_state(Gate::new(reviews, &tallies), gate::pass))
@@ -115,7 +113,7 @@ fn ask_through(client: Client) -> Ask {
     Box::new(move |question| auth::review(client.clone(), question).boxed())
 }
 
-fn routes(allocator: Arc<Allocator>, tallies: &Tallies) -> anyhow::Result<Routes> {
+fn routes(allocator: Arc<Allocator>) -> anyhow::Result<Routes> {
     let (reporter, health) = tonic_health::server::health_reporter();
     tokio::spawn(report_health(allocator.serving(), reporter));
     let reflection = || {
@@ -124,11 +122,11 @@ fn routes(allocator: Arc<Allocator>, tallies: &Tallies) -> anyhow::Result<Routes
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
-    let service = AllocatorServer::new(Service::new(allocator, tallies));
+    let service = AllocatorServer::new(Service { allocator });
     Ok(Routes::new(service.max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(health.max_decoding_message_size(LARGEST_SIDE_MESSAGE))
-        .add_service(reflection().build_v1()?.max_decoding_message_size(LARGEST_SIDE_MESSAGE))
-        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(LARGEST_SIDE_MESSAGE)))
+        .add_service(health.max_decoding_message_size(LARGEST_REQUEST))
+        .add_service(reflection().build_v1()?.max_decoding_message_size(LARGEST_REQUEST))
+        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(LARGEST_REQUEST)))
 }
 
 /// Keeps the health service saying SERVING for the Allocator service only while this replica serves it.

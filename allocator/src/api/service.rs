@@ -14,9 +14,7 @@ use futures::stream::{self, BoxStream};
 use tokio::time::{Instant, timeout_at};
 use tonic::{Request, Response, Status};
 
-use super::gate::Admitted;
-use super::shares::{Limit, Shares};
-use super::tally::Tallies;
+use super::gate::Arrived;
 use super::{parse, reads};
 use crate::leader::Leader;
 use crate::role::Allocator;
@@ -24,21 +22,11 @@ use crate::{diagnosis, view};
 
 type Reply<T> = Result<Response<T>, Status>;
 
-/// A reconciler needs one stream for each replica, so it fits in the reserve. To use that up takes
-/// ten callers.
-const WATCHES: Limit =
-    Limit { name: "watches", unit: "WatchPools streams", each: 64, total: 160, reserve: 32, modest: 4 };
-
 pub struct Service {
-    allocator: Arc<Allocator>,
-    watches: Arc<Shares>,
+    pub allocator: Arc<Allocator>,
 }
 
 impl Service {
-    pub fn new(allocator: Arc<Allocator>, tallies: &Tallies) -> Self {
-        Self { allocator, watches: Shares::new(WATCHES, tallies) }
-    }
-
     async fn leader(&self, give_up: Instant) -> Result<Arc<Leader>, Refusal> {
         self.settle(give_up).await;
         self.allocator.leader()
@@ -55,13 +43,10 @@ impl Service {
     }
 }
 
-fn admitted<T>(request: &Request<T>) -> &Admitted {
-    request.extensions().get().expect("the gate adds it")
-}
-
 /// When the call stops waiting. The time that the review of its token took counts too.
 fn give_up_at<T>(request: &Request<T>) -> Instant {
-    admitted(request).arrived + parse::patience(request)
+    let Arrived(arrived) = request.extensions().get().expect("the gate adds it");
+    *arrived + parse::patience(request)
 }
 
 fn time_left(give_up: Instant) -> Duration {
@@ -192,12 +177,9 @@ impl allocator_server::Allocator for Service {
 
     async fn watch_pools(&self, request: Request<WatchPoolsRequest>) -> Reply<Self::WatchPoolsStream> {
         let leader = self.leader(give_up_at(&request)).await?;
-        let share = self.watches.take(&admitted(&request).caller, 1)?;
         let watcher = leader.directory().clone().watch();
         let scope = leader.scope().clone();
         let events = stream::try_unfold(watcher, move |watcher| {
-            // The stream owns the share, and so gives it back when it is dropped.
-            let _held = &share;
             let scope = scope.clone();
             async move {
                 let Some(next) = scope.run_until_cancelled(watcher.next()).await else {

@@ -53,34 +53,54 @@ impl Shares {
         Arc::new(Self { limit, tally, held: Mutex::default() })
     }
 
-    /// Never waits: calls that queued for a share would use up memory themselves.
     pub fn take(self: &Arc<Self>, caller: &Caller, amount: usize) -> Result<Share, Refusal> {
-        let Limit { unit, each, total, reserve, modest, .. } = self.limit;
-        let mut held = self.held.lock();
+        let mut share = Share { shares: self.clone(), caller: caller.clone(), amount: 0 };
+        share.grow(amount)?;
+        Ok(share)
+    }
+}
+
+impl Share {
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    /// Never waits: calls that queued for a share would use up memory themselves.
+    pub fn grow(&mut self, amount: usize) -> Result<(), Refusal> {
+        let Self { shares, caller, .. } = &*self;
+        let Limit { unit, each, total, reserve, modest, .. } = shares.limit;
+        let mut held = shares.held.lock();
         let own = held.by_caller.get(caller).copied().unwrap_or(0) + amount;
         if own > each {
-            return Err(self.tally.refuse(format!("The limit for {caller} is {each} {unit}.")));
+            return Err(shares.tally.refuse(format!("The limit for {caller} is {each} {unit}.")));
         }
         let ceiling = if own <= modest { total } else { total - reserve };
         if held.total + amount > ceiling {
             let message = format!("No room for {caller}: the limit for all callers is {ceiling} {unit}.");
-            return Err(self.tally.refuse(message));
+            return Err(shares.tally.refuse(message));
         }
         held.by_caller.insert(caller.clone(), own);
         held.total += amount;
-        Ok(Share { shares: self.clone(), caller: caller.clone(), amount })
+        drop(held);
+        self.amount += amount;
+        Ok(())
+    }
+
+    pub fn give_back(&mut self) {
+        let amount = std::mem::take(&mut self.amount);
+        let mut held = self.shares.held.lock();
+        held.total -= amount;
+        let Some(own) = held.by_caller.get_mut(&self.caller) else { return };
+        *own -= amount;
+        if *own == 0 {
+            held.by_caller.remove(&self.caller);
+        }
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        let mut held = self.shares.held.lock();
-        held.total -= self.amount;
-        let Some(own) = held.by_caller.get_mut(&self.caller) else { return };
-        *own -= self.amount;
-        if *own == 0 {
-            held.by_caller.remove(&self.caller);
-        }
+        self.give_back();
     }
 }
 

@@ -21,7 +21,7 @@ const VIEWER: &str = "berth-viewer";
 const STREAMS_OF_ONE_CALLER: usize = 64;
 const STALLED_CALLS: usize = 525;
 /// As many of the largest requests as fit in one caller's share.
-const CALLS_WITH_ROOM: usize = 8;
+const CALLS_WITH_ROOM: usize = 23;
 const MOST_GROWTH_KIB: u64 = 64 << 10;
 
 #[tokio::test]
@@ -39,9 +39,9 @@ async fn pods_are_served_beside_all_the_streams_of_a_viewer(cluster: &Cluster) {
     }
     let refused = viewer.watch_pools(WatchPoolsRequest {}).await.err().unwrap();
     assert!(is_over_a_limit(&refused), "{refused}");
-    assert!(refused.message().contains("berth-viewer is 64 WatchPools streams"), "{refused}");
+    assert!(refused.message().contains("berth-viewer is 50331648 bytes"), "{refused}");
     assert!(cluster.leader(ALLOCATOR).await.unwrap().log().contains(refused.message()));
-    assert_eq!(cluster.metric(ALLOCATOR, r#"berth_api_limit_hits_total{limit="watches"}"#).await, 1.0);
+    assert_eq!(cluster.metric(ALLOCATOR, r#"berth_api_limit_hits_total{limit="calls"}"#).await, 1.0);
 
     tokio::join!(cluster.restart(NODE_RECONCILER), cluster.restart(POD_RECONCILER));
     // A new pool serves only once the pod-reconciler has seen it in its stream.
@@ -56,6 +56,10 @@ async fn pods_are_served_beside_stalled_requests(cluster: &Cluster) {
     let allocator = cluster.leader(ALLOCATOR).await.unwrap();
     let peak_before = peak_memory_kib(allocator);
     let channel = connect(allocator).await;
+    // Only this method takes large requests.
+    let grant = ["create", "clusterrolebinding", "syncer", "--clusterrole", POD_RECONCILER];
+    let viewer = format!("--serviceaccount=berth-system:{VIEWER}");
+    cluster.control_plane.run("kubectl", &[&grant[..], &[&viewer]].concat()).await.unwrap();
     let token = cluster.api.token(VIEWER, Some(TOKEN_AUDIENCE)).await.unwrap();
     let sent = most_of_the_largest_request();
     let mut calls = JoinSet::new();
@@ -108,7 +112,7 @@ fn most_of_the_largest_request() -> Bytes {
 /// Returns the status with which the allocator ends the call.
 async fn send_and_stall(mut channel: Channel, token: String, sent: Bytes) -> Status {
     let chunks = stream::iter([Ok::<_, Infallible>(sent)]).chain(stream::pending());
-    let request = axum::http::Request::post("/berth.v1.Allocator/ListPools")
+    let request = axum::http::Request::post("/berth.v1.Allocator/SyncPods")
         .header("content-type", "application/grpc")
         .header("authorization", format!("Bearer {token}"))
         .body(tonic::body::Body::new(Body::from_stream(chunks)))
