@@ -9,7 +9,7 @@ use std::time::Duration;
 use berth_platform::backoff::Failure;
 use berth_platform::client::Allocator;
 use berth_platform::events::Events;
-use berth_platform::pod::{self, PodFacts, Uid};
+use berth_platform::pod::{PodFacts, Uid};
 use berth_platform::process::Process;
 use berth_platform::queue::{Next, Queue};
 use berth_platform::rpc;
@@ -118,8 +118,7 @@ impl Assigner {
         if !is_overloaded && let Some(quiet_left) = QUIET.checked_sub(wait.since.elapsed()) {
             return Next::Again(quiet_left.min(QUIET_RETRY));
         }
-        let regarding = pod::reference(pod.identity());
-        wait.span.in_scope(|| self.events.warning(regarding, "ResourceAllocationFailed", cause.note()));
+        wait.span.in_scope(|| cause.warn(&self.events, &pod));
         match cause.source {
             Source::ApiServer(failure) => Next::Retry(failure),
             Source::OverloadedApiServer => Next::Retry(Failure::Passing),

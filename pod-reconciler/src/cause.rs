@@ -3,6 +3,9 @@
 use std::time::Duration;
 
 use berth_platform::backoff::Failure;
+use berth_platform::events::Events;
+use berth_platform::names::{CAUSE_ANNOTATION, MESSAGE_ANNOTATION};
+use berth_platform::pod::{self, PodFacts};
 use berth_platform::{kubernetes, queue};
 use berth_proto::Refusal;
 use berth_proto::v1::Reason;
@@ -43,6 +46,17 @@ impl Cause {
             retry_within: queue::CAPS.passing,
             source: Source::ApiServer(Failure::Passing),
         }
+    }
+
+    pub fn warn(&self, events: &Events, pod: &PodFacts) {
+        let data = [(CAUSE_ANNOTATION, self.reason), (MESSAGE_ANNOTATION, &self.message)];
+        let annotations = data.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+        events.annotated_warning(
+            pod::reference(pod.identity()),
+            "ResourceAllocationFailed",
+            self.note(),
+            annotations,
+        );
     }
 
     pub fn note(&self) -> String {

@@ -25,3 +25,7 @@ pub const CERTIFIER: &str = "berth-certifier";
 
 /// The audience of the ServiceAccount tokens that the allocator accepts.
 pub const TOKEN_AUDIENCE: &str = "berth.internal/allocator";
+
+/// On the event that says why a pod has no address: the cause's name, and its message.
+pub const CAUSE_ANNOTATION: &str = "berth.internal/cause";
+pub const MESSAGE_ANNOTATION: &str = "berth.internal/message";

@@ -1,5 +1,6 @@
 //! Kubernetes events, published off the hot path. An event never fails or slows a reconcile.
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -30,6 +31,8 @@ const LONGEST_NOTE: usize = 1024;
 /// Leaves room for a suffix within the 253 characters of an event's name.
 const LONGEST_SUBJECT: usize = 200;
 
+type Annotations = BTreeMap<String, String>;
+
 #[derive(Clone)]
 pub struct Events {
     queue: mpsc::Sender<Report>,
@@ -50,6 +53,7 @@ struct Report {
     kind: &'static str,
     reason: &'static str,
     note: String,
+    annotations: Option<Annotations>,
     at: jiff::Timestamp,
 }
 
@@ -76,21 +80,47 @@ impl Events {
     }
 
     pub fn normal(&self, regarding: ObjectReference, reason: &'static str, note: impl Into<String>) {
-        self.record(regarding, "Normal", reason, note.into());
+        self.record(regarding, "Normal", reason, note.into(), None);
     }
 
     /// A Normal event that is published every time, however like the last it is.
     pub fn each(&self, regarding: ObjectReference, reason: &'static str, note: &str) {
         let at = jiff::Timestamp::now();
-        let report = Report { key: None, regarding, kind: "Normal", reason, note: note.to_owned(), at };
+        let report = Report {
+            key: None,
+            regarding,
+            kind: "Normal",
+            reason,
+            note: note.to_owned(),
+            annotations: None,
+            at,
+        };
         _ = self.queue.try_send(report);
     }
 
     pub fn warning(&self, regarding: ObjectReference, reason: &'static str, note: impl Into<String>) {
-        self.record(regarding, "Warning", reason, note.into());
+        self.record(regarding, "Warning", reason, note.into(), None);
     }
 
-    fn record(&self, regarding: ObjectReference, kind: &'static str, reason: &'static str, mut note: String) {
+    /// The note is for people, and the annotations are for programs.
+    pub fn annotated_warning(
+        &self,
+        regarding: ObjectReference,
+        reason: &'static str,
+        note: String,
+        annotations: Annotations,
+    ) {
+        self.record(regarding, "Warning", reason, note, Some(annotations));
+    }
+
+    fn record(
+        &self,
+        regarding: ObjectReference,
+        kind: &'static str,
+        reason: &'static str,
+        mut note: String,
+        annotations: Option<Annotations>,
+    ) {
         let hasher = BuildHasherDefault::<DefaultHasher>::new();
         let key = hasher.hash_one((&regarding.uid, &regarding.name, reason));
         let note_hash = hasher.hash_one(&note);
@@ -110,7 +140,8 @@ impl Events {
             );
         }
         note.truncate(note.floor_char_boundary(LONGEST_NOTE));
-        let report = Report { key: Some(key), regarding, kind, reason, note, at: jiff::Timestamp::now() };
+        let report =
+            Report { key: Some(key), regarding, kind, reason, note, annotations, at: jiff::Timestamp::now() };
         let is_queued = self.queue.try_send(report).is_ok();
         if is_queued {
             recent.put(key, LastNote { hash: note_hash, at: Instant::now() });
@@ -127,6 +158,7 @@ impl Report {
                 // A retry sends the same name, so the API server cannot store the event twice.
                 name: Some(format!("{subject}.{:016x}", fastrand::u64(..))),
                 namespace: self.regarding.namespace.clone().or_else(|| Some("default".to_owned())),
+                annotations: self.annotations,
                 ..ObjectMeta::default()
             },
             event_time: Some(MicroTime(self.at)),

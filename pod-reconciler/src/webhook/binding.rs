@@ -9,7 +9,7 @@ use std::time::Duration;
 use berth_platform::client::Allocator;
 use berth_platform::events::Events;
 use berth_platform::flags::object_name;
-use berth_platform::pod::{self, Placement, PodFacts, Uid};
+use berth_platform::pod::{Placement, PodFacts, Uid};
 use berth_platform::process::Process;
 use berth_platform::rpc;
 use berth_proto::Refusal;
@@ -129,9 +129,10 @@ impl Binder {
                 self.check_without_claim(&pod, &node.name, instance, patience).await
             };
             outcome.unwrap_or_else(|cause| {
-                let note = format!("Not bound to {}: {}", node.name, cause.note());
-                self.events.warning(pod::reference(pod.identity()), "ResourceAllocationFailed", &note);
-                Decision::Refused(note)
+                let cause =
+                    Cause { message: format!("Not bound to {}: {}", node.name, cause.message), ..cause };
+                cause.warn(&self.events, &pod);
+                Decision::Refused(cause.note())
             })
         };
         deciding.instrument(span).await

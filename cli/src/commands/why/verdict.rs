@@ -81,7 +81,7 @@ fn annotated(case: &Case, annotation: &str) -> Verdict {
 }
 
 fn unscheduled(case: &Case) -> Verdict {
-    let refusal = case.events.latest(&["ResourceAllocationFailed"]).and_then(cause_in_event);
+    let refusal = case.events.latest_cause();
     if let Some((cause, message)) = refusal.filter(|_| !case.is_unschedulable()) {
         return from_message(cause, message);
     }
@@ -114,7 +114,7 @@ fn waiting(case: &Case, node: &Node) -> Verdict {
     if let Some(message) = regime.why_off().or(regime.why_no_pool(node).map(|it| it.explain(&node.facts))) {
         return not_managed(&message);
     }
-    let reported = case.events.latest(&["ResourceAllocationFailed"]).and_then(cause_in_event);
+    let reported = case.events.latest_cause();
     if let Some((cause, message)) = reported.filter(|(cause, _)| *cause != Reason::NodeNotManaged.name()) {
         return from_message(cause, message);
     }
@@ -134,15 +134,9 @@ fn waiting(case: &Case, node: &Node) -> Verdict {
     }
 }
 
-/// The cause and the message of `MESSAGE (CAUSE; retry within 5s)`.
-fn cause_in_event(note: &str) -> Option<(&str, &str)> {
-    let (rest, _retry) = note.rsplit_once("; retry within ")?;
-    let (message, cause) = rest.rsplit_once(" (")?;
-    Some((cause, message))
-}
-
 #[cfg(test)]
 mod tests {
+    use berth_platform::names::{CAUSE_ANNOTATION, MESSAGE_ANNOTATION};
     use berth_platform::node::SlimNode;
     use serde_json::{Value, from_value, json};
 
@@ -186,11 +180,16 @@ mod tests {
     fn the_latest_event_names_the_cause_unless_nobody_is_left_to_write_one() {
         let mut case = case(json!({}));
         assert!(said(&case).starts_with("JUST_ARRIVED"));
-        let notes = [
-            ("03:02", "No /28 (InsufficientCidrBlocks). Reserve space. (NO_FREE_PREFIX; retry within 120s)"),
-            ("03:01", "It is filling. (POOL_FILLING; retry within 600ms)"),
+        case.events =
+            events("ResourceAllocationFailed", &[("03:02", "Other words."), ("03:01", "Other words.")]);
+        let causes = [
+            ("NO_FREE_PREFIX", "No /28 (InsufficientCidrBlocks). Reserve space."),
+            ("POOL_FILLING", "It fills."),
         ];
-        case.events = events("ResourceAllocationFailed", &notes);
+        for (event, (cause, message)) in case.events.0.iter_mut().zip(causes) {
+            event.metadata.annotations =
+                from_value(json!({CAUSE_ANNOTATION: cause, MESSAGE_ANNOTATION: message})).unwrap();
+        }
         assert_eq!(said(&case), "NO_FREE_PREFIX: Reserve space.");
         case.regime.berth.processes.insert(POD_RECONCILER, None);
         assert!(said(&case).starts_with("NO_LEADER"));
