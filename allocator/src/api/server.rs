@@ -144,7 +144,7 @@ async fn report_health(mut serving: watch::Receiver<bool>, reporter: HealthRepor
 /// Runs a call of the Allocator service in its span.
 async fn trace(request: Request, next: Next) -> Response {
     let Some(method) = calls::method(&request) else { return next.run(request).await };
-    let span = telemetry::rpc_span("server", method);
+    let span = telemetry::rpc_span("server", SERVICE, method);
     telemetry::continue_trace(&span, request.headers());
     next.run(request).instrument(span).await
 }

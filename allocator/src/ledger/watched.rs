@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_platform::{decode, slim, slim_resource};
+use berth_platform::{decode, slim};
 use berth_pool::{Edition, Ledger, Record, Stored, Version};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -14,7 +14,8 @@ use super::schema::{self, NodeAddressPool};
 use super::sealer::Sealer;
 
 /// Accepts any content, so that a ledger which is unreadable can be reported and replaced.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = NodeAddressPool)]
 pub struct Unchecked {
     #[serde(deserialize_with = "slim::metadata")]
     metadata: ObjectMeta,
@@ -23,8 +24,6 @@ pub struct Unchecked {
     #[serde(default, deserialize_with = "decode::or_default")]
     status: Value,
 }
-
-slim_resource!(Unchecked, NodeAddressPool);
 
 impl Unchecked {
     fn into_record(self) -> anyhow::Result<Record> {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_proto::Refusal;
 use berth_proto::v1::allocator_client::AllocatorClient;
 use berth_proto::v1::{Pool, Reason, WatchPoolsRequest};
+use berth_proto::{Refusal, SERVICE};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};
 use tracing::Instrument;
@@ -85,7 +86,7 @@ impl Allocator {
             }
         };
         // This future is large. Unboxed, it would take up room in every task that might call.
-        let attempts = Box::pin(attempts.instrument(telemetry::rpc_span("client", method)));
+        let attempts = Box::pin(attempts.instrument(telemetry::rpc_span("client", SERVICE, method)));
         let outcome = timeout_at(give_up, attempts).await;
         outcome.unwrap_or(Err(on_timeout))
     }
@@ -135,7 +136,7 @@ impl Allocator {
 
     fn request<M>(&self, message: M) -> Result<Request<M>, Status> {
         let mut request = Request::new(message);
-        telemetry::inject(request.metadata_mut());
+        *request.metadata_mut() = MetadataMap::from_headers(telemetry::trace_headers());
         if let Some(token) = &self.token {
             let header = token.header().map_err(|error| Status::unauthenticated(format!("{error:#}")))?;
             request.metadata_mut().insert("authorization", header);

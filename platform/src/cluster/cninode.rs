@@ -49,14 +49,13 @@ pub fn definition() -> CustomResourceDefinition {
 }
 
 /// A CNINode as it is stored, so that fields of any shape survive.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, kube::Resource)]
+#[resource(inherit = Schema)]
 pub struct CniNode {
     pub metadata: ObjectMeta,
     #[serde(flatten)]
     pub content: serde_json::Map<String, Value>,
 }
-
-crate::slim_resource!(CniNode, Schema);
 
 impl CniNode {
     pub fn tag(&self, key: &str) -> Option<&str> {

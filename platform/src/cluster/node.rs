@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::names::{ADDRESS, NO_ADDRESSES_TAINT, OS_LABELS};
 use crate::cluster::policy::Labels;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = Node)]
 pub struct SlimNode {
     #[serde(deserialize_with = "crate::runtime::slim::metadata")]
     metadata: ObjectMeta,
@@ -20,8 +21,6 @@ pub struct SlimNode {
     #[serde(default)]
     status: Status,
 }
-
-crate::slim_resource!(SlimNode, Node);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 struct Spec {

@@ -6,41 +6,6 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Deserializer};
 
-/// Implements `Resource` for a struct with a `metadata` field, as the given full type.
-#[macro_export]
-macro_rules! slim_resource {
-    ($slim:ty, $full:ty) => {
-        impl kube::Resource for $slim {
-            type DynamicType = ();
-            type Scope = <$full as kube::Resource>::Scope;
-
-            fn kind(_: &()) -> std::borrow::Cow<'_, str> {
-                <$full as kube::Resource>::kind(&())
-            }
-
-            fn group(_: &()) -> std::borrow::Cow<'_, str> {
-                <$full as kube::Resource>::group(&())
-            }
-
-            fn version(_: &()) -> std::borrow::Cow<'_, str> {
-                <$full as kube::Resource>::version(&())
-            }
-
-            fn plural(_: &()) -> std::borrow::Cow<'_, str> {
-                <$full as kube::Resource>::plural(&())
-            }
-
-            fn meta(&self) -> &kube::api::ObjectMeta {
-                &self.metadata
-            }
-
-            fn meta_mut(&mut self) -> &mut kube::api::ObjectMeta {
-                &mut self.metadata
-            }
-        }
-    };
-}
-
 /// Decodes metadata without `managedFields` and owners, which are often most of an object.
 pub fn metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     type Map = std::collections::BTreeMap<String, String>;

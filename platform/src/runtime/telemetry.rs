@@ -3,14 +3,14 @@
 use std::fmt;
 
 use anyhow::bail;
-use opentelemetry::propagation::{Extractor, Injector, TextMapPropagator};
+use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{TraceContextExt, TracerProvider};
+use opentelemetry_http::{HeaderExtractor, HeaderInjector};
 use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithTonicConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::resource::{EnvResourceDetector, ResourceDetector};
 use opentelemetry_sdk::trace::SdkTracerProvider;
-use tonic::metadata::{MetadataKey, MetadataMap};
 use tonic::transport::ClientTlsConfig;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Span};
@@ -136,46 +136,28 @@ pub fn link(span: &Span, other: &Span) {
     span.add_link(other.context().span().span_context().clone());
 }
 
-/// Lets OpenTelemetry write trace context to a request's headers, and read it from them.
-struct Carrier<M>(M);
-
-impl Injector for Carrier<&mut MetadataMap> {
-    fn set(&mut self, key: &str, value: String) {
-        let Ok(key) = MetadataKey::from_bytes(key.as_bytes()) else { return };
-        let Ok(value) = value.parse() else { return };
-        self.0.insert(key, value);
-    }
-}
-
-impl Extractor for Carrier<&http::HeaderMap> {
-    fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key)?.to_str().ok()
-    }
-
-    fn keys(&self) -> Vec<&str> {
-        self.0.keys().map(http::HeaderName::as_str).collect()
-    }
-}
-
 /// The span of one side of a gRPC call, named as OpenTelemetry's conventions say.
-pub fn rpc_span(kind: &'static str, method: &str) -> Span {
+pub fn rpc_span(kind: &'static str, service: &str, method: &str) -> Span {
     tracing::info_span!(
         "rpc",
-        otel.name = format!("{}/{method}", berth_proto::SERVICE),
+        otel.name = format!("{service}/{method}"),
         otel.kind = kind,
         rpc.system = "grpc",
-        rpc.service = berth_proto::SERVICE,
+        rpc.service = service,
         rpc.method = method,
     )
 }
 
-/// Adds the current span's trace context to a call that is about to be sent.
-pub(crate) fn inject(metadata: &mut MetadataMap) {
-    TraceContextPropagator::new().inject_context(&Span::current().context(), &mut Carrier(metadata));
+/// The headers that carry the current span's trace context to a server.
+pub fn trace_headers() -> http::HeaderMap {
+    let mut headers = http::HeaderMap::new();
+    TraceContextPropagator::new()
+        .inject_context(&Span::current().context(), &mut HeaderInjector(&mut headers));
+    headers
 }
 
 /// Makes `span`, which must not have been entered, a child of the client's span in `headers`.
 pub fn continue_trace(span: &Span, headers: &http::HeaderMap) {
     // This fails only when tracing is off.
-    _ = span.set_parent(TraceContextPropagator::new().extract(&Carrier(headers)));
+    _ = span.set_parent(TraceContextPropagator::new().extract(&HeaderExtractor(headers)));
 }

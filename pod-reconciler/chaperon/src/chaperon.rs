@@ -61,7 +61,8 @@ impl Status {
 }
 
 /// A PodChaperon as it is stored, where even the spec may be absent.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize, Resource)]
+#[resource(inherit = PodChaperon)]
 pub struct Chaperon {
     pub metadata: kube::api::ObjectMeta,
     #[serde(default)]
@@ -69,8 +70,6 @@ pub struct Chaperon {
     #[serde(flatten)]
     rest: Map<String, Value>,
 }
-
-berth_platform::slim_resource!(Chaperon, PodChaperon);
 
 impl Chaperon {
     pub fn restarts_always(&self) -> bool {

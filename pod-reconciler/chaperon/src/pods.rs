@@ -10,14 +10,13 @@ use serde::Deserialize;
 
 use crate::chaperon::{Annotations, Status};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = Pod)]
 pub struct WatchedPod {
     metadata: ObjectMeta,
     #[serde(default)]
     status: Status,
 }
-
-berth_platform::slim_resource!(WatchedPod, Pod);
 
 /// A pod that a chaperon controls.
 #[derive(Clone, PartialEq)]

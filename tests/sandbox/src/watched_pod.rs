@@ -8,15 +8,14 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = Pod)]
 pub(crate) struct WatchedPod {
     #[serde(deserialize_with = "berth_platform::slim::metadata")]
     pub metadata: ObjectMeta,
     pub spec: Spec,
     pub status: Status,
 }
-
-berth_platform::slim_resource!(WatchedPod, Pod);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

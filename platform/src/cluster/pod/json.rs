@@ -7,9 +7,9 @@ use serde::de::IgnoredAny;
 
 use super::containers::{ContainerFacts, Containers};
 use super::facts::{Placement, PodFacts, Toleration};
-use crate::slim_resource;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = Pod)]
 #[serde(from = "Json")]
 pub struct SlimPod {
     /// Only what a watch needs to go on.
@@ -17,8 +17,6 @@ pub struct SlimPod {
     facts: PodFacts,
     has_finished: bool,
 }
-
-slim_resource!(SlimPod, Pod);
 
 impl SlimPod {
     /// The pod, unless it has finished.

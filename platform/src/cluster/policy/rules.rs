@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use berth_proto::v1::{Mode, Settings};
 use kube::ResourceExt;
+use kube::core::{Expression, Selector, SelectorExt};
 
 use super::schema::{AddressPolicy, NodeSelector, Operator, Requirement, Spec};
 
@@ -14,12 +15,13 @@ pub type Labels = BTreeMap<String, String>;
 #[derive(Debug, PartialEq)]
 pub struct Policy {
     pub name: String,
+    selector: Selector,
     spec: Spec,
 }
 
 impl From<AddressPolicy> for Policy {
     fn from(object: AddressPolicy) -> Self {
-        Self { name: object.name_any(), spec: object.spec }
+        Self { name: object.name_any(), selector: selector(&object.spec.node_selector), spec: object.spec }
     }
 }
 
@@ -48,23 +50,21 @@ pub fn governing<'a>(
     policies: impl Iterator<Item = &'a Arc<Policy>>,
     labels: &Labels,
 ) -> Option<Arc<Policy>> {
-    let selecting = policies.filter(|policy| selects(&policy.spec.node_selector, labels));
+    let selecting = policies.filter(|policy| policy.selector.matches(labels));
     selecting.min_by_key(|policy| (Reverse(policy.spec.priority), &policy.name)).cloned()
 }
 
-fn selects(selector: &NodeSelector, labels: &Labels) -> bool {
-    selector.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-        && selector.match_expressions.iter().all(|requirement| meets(requirement, labels))
+fn selector(NodeSelector { match_labels, match_expressions }: &NodeSelector) -> Selector {
+    let equal = match_labels.iter().map(|(key, value)| Expression::Equal(key.clone(), value.clone()));
+    equal.chain(match_expressions.iter().cloned().map(expression)).collect()
 }
 
-fn meets(requirement: &Requirement, labels: &Labels) -> bool {
-    let value = labels.get(&requirement.key);
-    let is_listed = value.is_some_and(|value| requirement.values.contains(value));
-    match requirement.operator {
-        Operator::In => is_listed,
-        Operator::NotIn => !is_listed,
-        Operator::Exists => value.is_some(),
-        Operator::DoesNotExist => value.is_none(),
+fn expression(Requirement { key, operator, values }: Requirement) -> Expression {
+    match operator {
+        Operator::In => Expression::In(key, values.into_iter().collect()),
+        Operator::NotIn => Expression::NotIn(key, values.into_iter().collect()),
+        Operator::Exists => Expression::Exists(key),
+        Operator::DoesNotExist => Expression::DoesNotExist(key),
     }
 }
 
@@ -75,7 +75,7 @@ mod tests {
     use super::*;
 
     fn policy(name: &str, spec: Value) -> Arc<Policy> {
-        Arc::new(Policy { name: name.to_owned(), spec: serde_json::from_value(spec).unwrap() })
+        Arc::new(Policy::from(AddressPolicy::new(name, serde_json::from_value(spec).unwrap())))
     }
 
     fn governor(policies: &[Arc<Policy>]) -> Option<String> {
