@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use berth_platform::flags::{CommonFlags, LeaseFlags, bind_address, duration, interval, switch};
 use berth_pool::{EniId, Timing, VpcId};
+use berth_runtime::flags::{CommonFlags, LeaseFlags, bind_address, duration, interval, switch};
 use clap::ArgAction;
 
 use crate::quota::Quota;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_platform::metrics::{Series, SeriesBy};
 use berth_proto::v1::{Counts, Pool};
+use berth_runtime::metrics::{Series, SeriesBy};
 
 use crate::leader::Leader;
 use crate::role::Allocator;

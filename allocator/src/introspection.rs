@@ -10,9 +10,9 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use berth_platform::names::ADDRESS;
-use berth_platform::process;
+use berth_objects::names::ADDRESS;
 use berth_pool::{Holdings, Mode, Pool, Record, Slot};
+use berth_runtime::process;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 

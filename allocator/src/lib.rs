@@ -24,16 +24,16 @@ mod view;
 use std::sync::Arc;
 
 use anyhow::Context;
-use berth_platform::installation::Installation;
-use berth_platform::kubernetes;
-use berth_platform::lease::Elector;
-use berth_platform::process::Process;
+use berth_objects::installation::Installation;
+use berth_objects::ledger::NodeAddressPool;
+use berth_runtime::kubernetes;
+use berth_runtime::lease::Elector;
+use berth_runtime::process::Process;
 use kube::Api;
 use kube::api::{DeleteParams, ListParams};
 
 pub use check::check;
 pub use flags::{CheckFlags, Command, Flags, ServeFlags};
-pub use ledger::NodeAddressPool;
 
 pub async fn serve(process: Process, flags: ServeFlags) -> anyhow::Result<()> {
     let listener = api::Listener::bind(&flags).await?;

@@ -5,7 +5,8 @@
 use std::process::ExitCode;
 
 use berth_allocator::{Command, Flags};
-use berth_platform::{flags, names, process};
+use berth_objects::names;
+use berth_runtime::{flags, process};
 
 fn main() -> ExitCode {
     let Flags { common, lease, serve, command } = flags::parse();

@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use berth_platform::backoff;
-use berth_platform::lease::Term;
-use berth_platform::names::CLUSTER_TAG;
+use berth_objects::names::CLUSTER_TAG;
 use berth_pool::{EniId, Priority};
+use berth_runtime::backoff;
+use berth_runtime::lease::Term;
 use prometheus_client::metrics::gauge::Gauge;
 
 use crate::ec2::{Ec2Error, LeakedInterfaces};

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use berth_platform::flags::object_name;
+use berth_runtime::flags::object_name;
 use ipnet::Ipv4Net;
 
 /// Answers questions about Berth. It changes nothing.

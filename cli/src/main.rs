@@ -22,7 +22,7 @@ const DEADLINE: Duration = Duration::from_secs(60);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let outcome = tokio::time::timeout(DEADLINE, run(berth_platform::flags::parse())).await;
+    let outcome = tokio::time::timeout(DEADLINE, run(berth_runtime::flags::parse())).await;
     outcome.context("the API server is too slow").flatten().unwrap_or_else(|error| {
         eprintln!("kubectl-berth: {}", output::printable(&format!("{error:#}")));
         ExitCode::FAILURE

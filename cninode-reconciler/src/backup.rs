@@ -4,9 +4,9 @@
 //! controller's snapshots, and one that needs no rights on Nodes or ConfigMaps.
 
 use anyhow::ensure;
-use berth_platform::cninode::CniNode;
-use berth_platform::kubernetes::{self, call, find};
-use berth_platform::process::Process;
+use berth_objects::cninode::CniNode;
+use berth_runtime::kubernetes::{self, call, find};
+use berth_runtime::process::Process;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::apimachinery::pkg::runtime::RawExtension;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, PostParams};

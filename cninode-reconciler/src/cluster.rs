@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use berth_platform::cninode::CniNode;
-use berth_platform::mirror::{Mirror, Update};
-use berth_platform::node::{NodeFacts, SlimNode};
-use berth_platform::process::Process;
-use berth_platform::queue::Queue;
+use berth_objects::cninode::CniNode;
+use berth_objects::node::{NodeFacts, SlimNode};
+use berth_runtime::mirror::{Mirror, Update};
+use berth_runtime::process::Process;
+use berth_runtime::queue::Queue;
 use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 

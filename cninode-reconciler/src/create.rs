@@ -1,11 +1,11 @@
 //! Creates a Node's missing CNINode, from its backup if there is one.
 
-use berth_platform::cninode::CniNode;
-use berth_platform::events::Events;
-use berth_platform::kubernetes;
-use berth_platform::metrics::ExactCounter;
-use berth_platform::node::NodeFacts;
-use berth_platform::process::Process;
+use berth_objects::cninode::CniNode;
+use berth_objects::node::NodeFacts;
+use berth_runtime::events::Events;
+use berth_runtime::kubernetes;
+use berth_runtime::metrics::ExactCounter;
+use berth_runtime::process::Process;
 use tonic::Status;
 
 use crate::backup::Backups;

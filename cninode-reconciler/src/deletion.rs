@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use berth_platform::cninode::CniNode;
-use berth_platform::node::NodeFacts;
+use berth_objects::cninode::CniNode;
+use berth_objects::node::NodeFacts;
 use tonic::Code;
 
 use crate::need::wants_cninode;

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use berth_platform::cninode::CniNode;
-use berth_platform::names::{CLUSTER_TAG, INSTANCE_TAG};
-use berth_platform::node::NodeFacts;
+use berth_objects::cninode::CniNode;
+use berth_objects::names::{CLUSTER_TAG, INSTANCE_TAG};
+use berth_objects::node::NodeFacts;
 use serde_json::{Value, json};
 
 use crate::seal::Sealer;

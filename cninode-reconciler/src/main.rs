@@ -22,9 +22,10 @@ mod waits;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use berth_platform::client::AllocatorFlags;
-use berth_platform::flags::{self, CommonFlags, LeaseFlags};
-use berth_platform::{names, process};
+use berth_client::AllocatorFlags;
+use berth_objects::names;
+use berth_runtime::flags::{self, CommonFlags, LeaseFlags};
+use berth_runtime::process;
 
 /// Looks after each Node's CNINode.
 #[derive(Debug, clap::Parser)]

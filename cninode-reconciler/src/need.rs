@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use berth_platform::cninode::CniNode;
-use berth_platform::names::INSTANCE_TAG;
-use berth_platform::node::NodeFacts;
+use berth_objects::cninode::CniNode;
+use berth_objects::names::INSTANCE_TAG;
+use berth_objects::node::NodeFacts;
 use kube::ResourceExt;
 use kube::api::Patch;
 use serde_json::Value;

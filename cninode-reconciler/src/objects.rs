@@ -1,8 +1,8 @@
 //! Reads and writes of single CNINodes and Nodes, straight to the API server.
 
-use berth_platform::cninode::CniNode;
-use berth_platform::kubernetes::{self, call};
-use berth_platform::node::{NodeFacts, SlimNode};
+use berth_objects::cninode::CniNode;
+use berth_objects::node::{NodeFacts, SlimNode};
+use berth_runtime::kubernetes::{self, call};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use serde_json::Value;

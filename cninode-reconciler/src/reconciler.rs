@@ -4,17 +4,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::client::{Allocator, AllocatorFlags, DEADLINE};
-use berth_platform::cninode::CniNode;
-use berth_platform::installation::Installation;
-use berth_platform::lease::{Elector, Term};
-use berth_platform::live::Live;
-use berth_platform::node::NodeFacts;
-use berth_platform::ownership::{self, Rival};
-use berth_platform::process::Process;
-use berth_platform::queue::{Next, Queue};
-use berth_platform::{kubernetes, rpc};
+use berth_client::{Allocator, AllocatorFlags, DEADLINE, rpc};
+use berth_objects::cninode::CniNode;
+use berth_objects::installation::Installation;
+use berth_objects::node::NodeFacts;
+use berth_objects::ownership::{self, Rival};
 use berth_proto::v1::GetNodeTagsRequest;
+use berth_runtime::kubernetes;
+use berth_runtime::lease::{Elector, Term};
+use berth_runtime::live::Live;
+use berth_runtime::process::Process;
+use berth_runtime::queue::{Next, Queue};
 use kube::ResourceExt;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;

@@ -14,11 +14,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use berth_platform::cninode::CniNode;
-use berth_platform::names::INSTANCE_TAG;
-use berth_platform::node::NodeFacts;
-use berth_platform::process::Process;
-use berth_platform::{backoff, kubernetes};
+use berth_objects::cninode::CniNode;
+use berth_objects::names::INSTANCE_TAG;
+use berth_objects::node::NodeFacts;
+use berth_runtime::process::Process;
+use berth_runtime::{backoff, kubernetes};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;

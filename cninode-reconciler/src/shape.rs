@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use berth_platform::cninode::CniNode;
-use berth_platform::names::{INSTANCE_TAG, OS_LABELS};
-use berth_platform::node::NodeFacts;
+use berth_objects::cninode::CniNode;
+use berth_objects::names::{INSTANCE_TAG, OS_LABELS};
+use berth_objects::node::NodeFacts;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use kube::api::{ObjectMeta, Patch};
@@ -119,7 +119,7 @@ pub fn fresh(node: &NodeFacts, saved: Option<CniNode>, tags: &Tags) -> CniNode {
 
 #[cfg(test)]
 mod tests {
-    use berth_platform::names::CLUSTER_TAG;
+    use berth_objects::names::CLUSTER_TAG;
 
     use super::*;
     use crate::fixtures::{

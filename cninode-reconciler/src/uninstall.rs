@@ -1,11 +1,11 @@
 //! Removes Berth's finalizers and backups when it is uninstalled, so that no CNINode is left stuck.
 
-use berth_platform::cninode::CniNode;
-use berth_platform::installation::Installation;
-use berth_platform::kubernetes;
-use berth_platform::lease::Elector;
-use berth_platform::ownership::{self, Rival};
-use berth_platform::process::Process;
+use berth_objects::cninode::CniNode;
+use berth_objects::installation::Installation;
+use berth_objects::ownership::{self, Rival};
+use berth_runtime::kubernetes;
+use berth_runtime::lease::Elector;
+use berth_runtime::process::Process;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 

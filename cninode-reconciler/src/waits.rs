@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use berth_platform::cninode::CniNode;
+use berth_objects::cninode::CniNode;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;

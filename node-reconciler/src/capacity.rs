@@ -1,10 +1,10 @@
 //! Sets and removes the extended resource in a Node's status, which says how many pods can get an address.
 
 use anyhow::Context;
-use berth_platform::kubernetes;
-use berth_platform::names::ADDRESS;
-use berth_platform::node::{NodeFacts, SlimNode};
+use berth_objects::names::ADDRESS;
+use berth_objects::node::{NodeFacts, SlimNode};
 use berth_proto::v1::Pool;
+use berth_runtime::kubernetes;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;

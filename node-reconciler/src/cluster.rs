@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
-use berth_platform::cninode::CniNode;
-use berth_platform::flags::ObjectPath;
-use berth_platform::installation::Installation;
-use berth_platform::live::Live;
-use berth_platform::mirror::{Mirror, Update};
-use berth_platform::node::{NodeFacts, SlimNode, WatchedNode};
-use berth_platform::ownership::{Ownership, Rival};
-use berth_platform::process::Process;
+use berth_objects::cninode::CniNode;
+use berth_objects::installation::Installation;
+use berth_objects::management::Candidate;
+use berth_objects::node::{NodeFacts, SlimNode, WatchedNode};
+use berth_objects::ownership::{Ownership, Rival};
 use berth_proto::v1::Pool;
+use berth_runtime::flags::ObjectPath;
+use berth_runtime::live::Live;
+use berth_runtime::mirror::{Mirror, Update};
+use berth_runtime::process::Process;
 use kube::Api;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 
 use crate::policies::Policies;
-use berth_platform::management::Candidate;
 
 type Nodes = Mirror<String, WatchedNode>;
 

@@ -1,6 +1,6 @@
 //! A Node and its pool, for unit tests to vary.
 
-use berth_platform::node::NodeFacts;
+use berth_objects::node::NodeFacts;
 use berth_proto::v1::{self, Counts, Diagnosis, Mode, Phase, Pool, Reason, Settings};
 
 pub const INSTANCE: &str = "i-0abc";

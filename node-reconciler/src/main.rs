@@ -17,10 +17,11 @@ mod work;
 
 use std::process::ExitCode;
 
-use berth_platform::client::AllocatorFlags;
-use berth_platform::flags::{self, CommonFlags, LeaseFlags, ObjectPath};
-use berth_platform::settings::SHARED_CONFIG_MAP;
-use berth_platform::{names, process};
+use berth_client::AllocatorFlags;
+use berth_objects::names;
+use berth_objects::settings::SHARED_CONFIG_MAP;
+use berth_runtime::flags::{self, CommonFlags, LeaseFlags, ObjectPath};
+use berth_runtime::process;
 use clap::ArgAction;
 
 /// Decides which nodes are managed, and advertises their capacity.

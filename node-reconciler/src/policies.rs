@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::kubernetes;
-use berth_platform::live::{self, GRACE, Probe};
-use berth_platform::mirror::{Mirror, Update};
-use berth_platform::policy::{self, AddressPolicy, Labels, Policy};
+use berth_objects::policy::{self, AddressPolicy, Labels, Policy};
+use berth_runtime::kubernetes;
+use berth_runtime::live::{self, GRACE, Probe};
+use berth_runtime::mirror::{Mirror, Update};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;

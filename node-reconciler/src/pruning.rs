@@ -1,8 +1,7 @@
 //! Decides what to undo for a Node that a pool lists, once the Node is gone or no longer managed.
 
+use berth_objects::management::{Candidate, Management};
 use berth_proto::v1::{self, Phase, Pool};
-
-use berth_platform::management::{Candidate, Management};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Pruning {
@@ -28,7 +27,7 @@ pub fn plan(pool: &Pool, listed: &v1::Node, namesake: Option<Candidate<'_>>, is_
 
 #[cfg(test)]
 mod tests {
-    use berth_platform::node::NodeFacts;
+    use berth_objects::node::NodeFacts;
 
     use super::*;
     use crate::fixtures::{identity, node, pool, pool_in};

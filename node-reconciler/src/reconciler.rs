@@ -7,20 +7,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::client::{Allocator, AllocatorFlags, Pools};
-use berth_platform::events::REPEAT_AFTER;
-use berth_platform::flags::ObjectPath;
-use berth_platform::lease::{Elector, Term};
-use berth_platform::live::Live;
-use berth_platform::mirror::Update;
-use berth_platform::node::{NodeFacts, WatchedNode};
-use berth_platform::notes::{CONFIG_MAP_NOTE, STANDING_BY_NOTE};
-use berth_platform::ownership::{self, Rival};
-use berth_platform::process::Process;
-use berth_platform::queue::Next;
-use berth_platform::settings::{self, Config, SHARED_CONFIG_MAP};
-use berth_platform::{kubernetes, rpc};
+use berth_client::{Allocator, AllocatorFlags, Pools, rpc};
+use berth_objects::management::Management;
+use berth_objects::node::{NodeFacts, WatchedNode};
+use berth_objects::notes::{CONFIG_MAP_NOTE, STANDING_BY_NOTE};
+use berth_objects::ownership::{self, Rival};
+use berth_objects::settings::{self, Config, SHARED_CONFIG_MAP};
 use berth_proto::v1::{self, Pool, RegisterNodeRequest, RegisterNodeResponse, RemoveNodeRequest};
+use berth_runtime::events::REPEAT_AFTER;
+use berth_runtime::flags::ObjectPath;
+use berth_runtime::kubernetes;
+use berth_runtime::lease::{Elector, Term};
+use berth_runtime::live::Live;
+use berth_runtime::mirror::Update;
+use berth_runtime::process::Process;
+use berth_runtime::queue::Next;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
@@ -33,7 +34,6 @@ use crate::unmanaged::Unmanaged;
 use crate::warnings::{self, Warning};
 use crate::work::{self, Queues, Work};
 use crate::{capacity, pruning};
-use berth_platform::management::Management;
 
 /// The allocator looks up this many instances in one EC2 Describe call, so nodes that register
 /// together share one.

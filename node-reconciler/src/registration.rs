@@ -1,8 +1,8 @@
 //! Decides whether a managed Node needs a RegisterNode call.
 
-use berth_platform::backoff::Failure;
 use berth_proto::Refusal;
 use berth_proto::v1::{self, Phase, Pool, Reason, RegisterNodeResponse, Settings};
+use berth_runtime::backoff::Failure;
 
 #[derive(Debug, PartialEq)]
 pub enum Registration {

@@ -1,9 +1,9 @@
 //! Sets and removes Berth's one taint, and leaves a Node's other taints as they are.
 
 use anyhow::Context;
-use berth_platform::kubernetes;
-use berth_platform::names::NO_ADDRESSES_TAINT;
-use berth_platform::node::{NodeFacts, SlimNode, Taint};
+use berth_objects::names::NO_ADDRESSES_TAINT;
+use berth_objects::node::{NodeFacts, SlimNode, Taint};
+use berth_runtime::kubernetes;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;

@@ -6,23 +6,23 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::backoff::Failure;
-use berth_platform::client::Pools;
-use berth_platform::lease::Term;
-use berth_platform::live::Live;
-use berth_platform::names::NO_ADDRESSES_TAINT;
-use berth_platform::node::{NodeFacts, WatchedNode};
-use berth_platform::process::Process;
-use berth_platform::queue::{Next, Queue};
-use berth_platform::settings::Config;
+use berth_client::Pools;
+use berth_objects::management::Management;
+use berth_objects::names::NO_ADDRESSES_TAINT;
+use berth_objects::node::{NodeFacts, WatchedNode};
+use berth_objects::settings::Config;
 use berth_proto::v1::{Phase, Pool, Reason};
+use berth_runtime::backoff::Failure;
+use berth_runtime::lease::Term;
+use berth_runtime::live::Live;
+use berth_runtime::process::Process;
+use berth_runtime::queue::{Next, Queue};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::cluster::Cluster;
 use crate::taint;
 use crate::warnings::{self, Warning};
-use berth_platform::management::Management;
 
 /// Supply must last this long before the taint goes.
 const HOLD: Duration = Duration::from_secs(10);

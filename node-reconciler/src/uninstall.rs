@@ -1,8 +1,8 @@
 //! `remove-capacity`: takes back what Berth put on the Nodes, once no replica leads.
 
-use berth_platform::flags::ObjectPath;
-use berth_platform::lease::Elector;
-use berth_platform::process::Process;
+use berth_runtime::flags::ObjectPath;
+use berth_runtime::lease::Elector;
+use berth_runtime::process::Process;
 
 use crate::cluster::Cluster;
 use crate::warnings::{self, Warning};

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use berth_platform::client::Pools;
-use berth_platform::live::Live;
-use berth_platform::management::{Exclusion, Management};
-use berth_platform::metrics::{Metrics, Series};
-use berth_platform::settings::Config;
+use berth_client::Pools;
+use berth_objects::management::{Exclusion, Management};
+use berth_objects::settings::Config;
 use berth_proto::v1::Phase;
+use berth_runtime::live::Live;
+use berth_runtime::metrics::{Metrics, Series};
 use parking_lot::Mutex;
 
 use crate::cluster::Cluster;

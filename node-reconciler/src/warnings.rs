@@ -1,13 +1,12 @@
 //! Decides which Warning events a Node gets, and words them.
 
-use berth_platform::kubernetes;
-use berth_platform::names::NO_ADDRESSES_TAINT;
-use berth_platform::node::NodeFacts;
+use berth_objects::management::Exclusion;
+use berth_objects::names::NO_ADDRESSES_TAINT;
+use berth_objects::node::NodeFacts;
 use berth_proto::Refusal;
 use berth_proto::v1::{Mode, Pool, Reason, RegisterNodeResponse, Settings};
+use berth_runtime::kubernetes;
 use tonic::Status;
-
-use berth_platform::management::Exclusion;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Warning {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use berth_platform::node::NodeFacts;
-use berth_platform::queue::Queue;
+use berth_objects::node::NodeFacts;
 use berth_proto::v1::Pool;
+use berth_runtime::queue::Queue;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Work {

@@ -6,14 +6,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::backoff::Failure;
-use berth_platform::client::Allocator;
-use berth_platform::events::Events;
-use berth_platform::pod::{PodFacts, Uid};
-use berth_platform::process::Process;
-use berth_platform::queue::{Next, Queue};
-use berth_platform::rpc;
+use berth_client::{Allocator, rpc};
+use berth_objects::pod::{PodFacts, Uid};
 use berth_proto::v1::{AssignAddressRequest, Phase};
+use berth_runtime::backoff::Failure;
+use berth_runtime::events::Events;
+use berth_runtime::process::Process;
+use berth_runtime::queue::{Next, Queue};
 use tokio::time::Instant;
 use tracing::Instrument;
 

@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use berth_platform::node::NodeFacts;
-use berth_platform::pod::PodFacts;
+use berth_objects::node::NodeFacts;
+use berth_objects::pod::PodFacts;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -62,10 +62,10 @@ impl Bystanders {
 
 #[cfg(test)]
 mod tests {
-    use berth_platform::mirror::Change;
-    use berth_platform::names::ADDRESS;
-    use berth_platform::node::SlimNode;
-    use berth_platform::pod::SlimPod;
+    use berth_objects::names::ADDRESS;
+    use berth_objects::node::SlimNode;
+    use berth_objects::pod::SlimPod;
+    use berth_runtime::mirror::Change;
     use futures::FutureExt;
     use serde_json::{Value, json};
 

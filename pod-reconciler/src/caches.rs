@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::client::Pools;
-use berth_platform::mirror::{Change, Mirror, Update};
-use berth_platform::node::WatchedNode;
-use berth_platform::pod::{PodFacts, Uid};
+use berth_client::Pools;
+use berth_objects::node::WatchedNode;
+use berth_objects::pod::{PodFacts, Uid};
 use berth_proto::v1;
+use berth_runtime::mirror::{Change, Mirror, Update};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::{Instant, sleep};
 
@@ -198,8 +198,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use berth_platform::node::SlimNode;
-    use berth_platform::pod::SlimPod;
+    use berth_objects::node::SlimNode;
+    use berth_objects::pod::SlimPod;
 
     fn pool() -> v1::Pool {
         v1::Pool { counts: Some(v1::Counts { capacity: 9, ..Default::default() }), ..Default::default() }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use berth_platform::backoff::Failure;
-use berth_platform::events::Events;
-use berth_platform::names::{CAUSE_ANNOTATION, MESSAGE_ANNOTATION};
-use berth_platform::pod::{self, PodFacts};
-use berth_platform::{kubernetes, queue};
+use berth_objects::names::{CAUSE_ANNOTATION, MESSAGE_ANNOTATION};
+use berth_objects::pod::{self, PodFacts};
 use berth_proto::Refusal;
 use berth_proto::v1::Reason;
+use berth_runtime::backoff::Failure;
+use berth_runtime::events::Events;
+use berth_runtime::{kubernetes, queue};
 
 pub struct Cause {
     pub reason: &'static str,

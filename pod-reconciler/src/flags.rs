@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use berth_platform::client::AllocatorFlags;
-use berth_platform::flags::{self, CommonFlags, LeaseFlags};
-use berth_platform::names;
+use berth_client::AllocatorFlags;
+use berth_objects::names;
+use berth_runtime::flags::{self, CommonFlags, LeaseFlags};
 use clap::ArgAction;
 
 use crate::webhook::WebhookFlags;

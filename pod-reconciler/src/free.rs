@@ -3,11 +3,10 @@
 
 use std::sync::Arc;
 
-use berth_platform::client::Allocator;
-use berth_platform::queue::{Next, Queue};
-use berth_platform::rpc;
+use berth_client::{Allocator, rpc};
 use berth_proto::Refusal;
 use berth_proto::v1::{self, FreeAddressRequest, Reason};
+use berth_runtime::queue::{Next, Queue};
 
 use crate::caches::Caches;
 use crate::pod_api::PodApi;

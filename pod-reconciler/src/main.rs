@@ -24,14 +24,15 @@ mod work;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use berth_platform::client::Allocator;
-use berth_platform::{names, process};
+use berth_client::Allocator;
+use berth_objects::names;
+use berth_runtime::process;
 
 use crate::flags::Flags;
 use crate::reconciler::Reconciler;
 
 fn main() -> ExitCode {
-    let Flags { common, lease, allocator, policy, webhook } = berth_platform::flags::parse();
+    let Flags { common, lease, allocator, policy, webhook } = berth_runtime::flags::parse();
     process::run(names::POD_RECONCILER, &common, &lease, async |process| {
         let allocator = Allocator::connect(&allocator)?;
         let reconciler = Reconciler::new(process, allocator, &policy);

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use berth_platform::names::{OS_LABELS, WINDOWS_BUILD_LABEL};
-use berth_platform::node::{Taint, WatchedNode};
+use berth_objects::names::{OS_LABELS, WINDOWS_BUILD_LABEL};
+use berth_objects::node::{Taint, WatchedNode};
 use k8s_openapi::api::core::v1::{Affinity, NodeSelectorRequirement, NodeSelectorTerm, Toleration};
 
 pub struct Constraints<'a> {
@@ -106,8 +106,8 @@ fn covers(toleration: &Toleration, taint: &Taint) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use berth_platform::names::NO_ADDRESSES_TAINT;
-    use berth_platform::node::SlimNode;
+    use berth_objects::names::NO_ADDRESSES_TAINT;
+    use berth_objects::node::SlimNode;
     use k8s_openapi::api::core::v1::PodSpec;
     use serde_json::{Value, json};
 

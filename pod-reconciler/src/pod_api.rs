@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use berth_platform::kubernetes;
-use berth_platform::metrics::{ExactCounter, Label, Metrics};
-use berth_platform::names::ADDRESS;
-use berth_platform::pod::{PodFacts, SlimPod};
+use berth_objects::names::ADDRESS;
+use berth_objects::pod::{PodFacts, SlimPod};
 use berth_proto::v1;
+use berth_runtime::kubernetes;
+use berth_runtime::metrics::{ExactCounter, Label, Metrics};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::client::Allocator;
-use berth_platform::installation::Installation;
-use berth_platform::lease::{Elector, Term};
-use berth_platform::mirror::{self, Change, Update};
-use berth_platform::node::{SlimNode, WatchedNode};
-use berth_platform::pod::{PodFacts, PodLister, SlimPod, UNFINISHED, Uid};
-use berth_platform::process::Process;
-use berth_platform::queue::{Next, Queue};
-use berth_platform::reports;
-use berth_platform::tls::Certificate;
+use berth_client::Allocator;
+use berth_objects::installation::Installation;
+use berth_objects::node::{SlimNode, WatchedNode};
+use berth_objects::pod::{PodFacts, PodLister, SlimPod, UNFINISHED, Uid};
+use berth_objects::reports;
 use berth_proto::v1::Pool;
+use berth_runtime::lease::{Elector, Term};
+use berth_runtime::mirror::{self, Change, Update};
+use berth_runtime::process::Process;
+use berth_runtime::queue::{Next, Queue};
+use berth_runtime::tls::Certificate;
 use jiff::Timestamp;
 use kube::Api;
 use kube::runtime::watcher;

@@ -8,14 +8,15 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::backoff::Failure;
-use berth_platform::client::Allocator;
-use berth_platform::events::Events;
-use berth_platform::process::Process;
-use berth_platform::queue::{Next, Queue};
-use berth_platform::{backoff, kubernetes, rpc};
+use berth_client::{Allocator, rpc};
+use berth_objects::pod::{self, LIVE, PodFacts, PodLister};
 use berth_proto::v1::{Drift, LivePod, Phase, Pool, Reason, SyncPodsRequest};
 use berth_proto::{MAX_SYNCED_PODS, Refusal};
+use berth_runtime::backoff::{self, Failure};
+use berth_runtime::events::Events;
+use berth_runtime::kubernetes;
+use berth_runtime::process::Process;
+use berth_runtime::queue::{Next, Queue};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::api::ListParams;
 use parking_lot::Mutex;
@@ -24,8 +25,6 @@ use tokio::time::{sleep, timeout};
 
 use crate::caches::Caches;
 use crate::work::Work;
-use berth_platform::pod::PodLister;
-use berth_platform::pod::{self, LIVE, PodFacts};
 
 /// Up to this many nodes, or one for every `FEW_IN_EVERY` pools, get a list each. More share one list.
 const FEW_NODES: usize = 4;

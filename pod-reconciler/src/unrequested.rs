@@ -3,9 +3,9 @@
 //! Most are meant for Windows, and are served. A stray one is probably a Linux pod, which no quota on the
 //! resource holds back. So strays get only a small share of a node.
 
-use berth_platform::events::Events;
-use berth_platform::names::ADDRESS;
-use berth_platform::pod::{self, Placement, PodFacts};
+use berth_objects::names::ADDRESS;
+use berth_objects::pod::{self, Placement, PodFacts};
+use berth_runtime::events::Events;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fate {

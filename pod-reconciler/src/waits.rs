@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::events::Events;
-use berth_platform::metrics::{Metrics, Series};
-use berth_platform::names::ADDRESS;
-use berth_platform::pod::{self, PodFacts, Uid};
-use berth_platform::telemetry;
+use berth_objects::names::ADDRESS;
+use berth_objects::pod::{self, PodFacts, Uid};
+use berth_runtime::events::Events;
+use berth_runtime::metrics::{Metrics, Series};
+use berth_runtime::telemetry;
 use parking_lot::Mutex;
 use prometheus_client::metrics::exemplar::HistogramWithExemplars;
 use prometheus_client::metrics::histogram::exponential_buckets;

@@ -1,8 +1,7 @@
 //! The items of the work queue. Equal items are merged, and never run at the same time.
 
+use berth_objects::pod::Uid;
 use berth_proto::v1;
-
-use berth_platform::pod::Uid;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Work {

@@ -1,7 +1,7 @@
 //! Asks the API server who is calling (TokenReview) and whether they may (SubjectAccessReview).
 
-use berth_platform::kubernetes;
-use berth_platform::names::TOKEN_AUDIENCE;
+use berth_objects::names::TOKEN_AUDIENCE;
+use berth_runtime::kubernetes;
 use http::HeaderValue;
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus, UserInfo};
 use k8s_openapi::api::authorization::v1::{

@@ -4,10 +4,10 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::flags::object_name;
 use berth_pool::{InstanceId, LivePod, Mode, NodeRef, PodRef, PodUid, Settings, SyncToken};
 use berth_proto::v1::{self, Reason};
 use berth_proto::{MAX_SYNCED_PODS, Refusal, invalid_argument};
+use berth_runtime::flags::object_name;
 use ipnet::Ipv4Net;
 use tonic::{Request, Status};
 

@@ -11,7 +11,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::kubernetes;
+use berth_runtime::kubernetes;
 use futures::future::BoxFuture;
 use lru::LruCache;
 use parking_lot::Mutex;

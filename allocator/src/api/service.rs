@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::lease::Term;
-use berth_platform::names::{CLUSTER_TAG, INSTANCE_TAG};
+use berth_objects::names::{CLUSTER_TAG, INSTANCE_TAG};
 use berth_pool::Priority;
 use berth_proto::Refusal;
 use berth_proto::v1::*;
+use berth_runtime::lease::Term;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tokio::time::{Instant, timeout_at};

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use berth_platform::metrics::{Label, Metrics};
 use berth_proto::Refusal;
 use berth_proto::v1::Reason;
+use berth_runtime::metrics::{Label, Metrics};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;

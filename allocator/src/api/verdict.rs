@@ -1,6 +1,6 @@
 //! What a call's credentials, and the API server's reviews of them, amount to. Nothing here does IO.
 
-use berth_platform::names::TOKEN_AUDIENCE;
+use berth_objects::names::TOKEN_AUDIENCE;
 use http::HeaderValue;
 use k8s_openapi::api::authentication::v1::{TokenReviewStatus, UserInfo};
 use k8s_openapi::api::authorization::v1::SubjectAccessReviewStatus;

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use aws_config::retry::RetryConfig;
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::config::ProvideCredentials;
-use berth_platform::process::VERSION;
+use berth_runtime::process::VERSION;
 use tokio::time::timeout;
 
 use crate::ec2::Access;

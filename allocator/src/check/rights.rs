@@ -3,7 +3,7 @@
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::error::ProvideErrorMetadata;
 use aws_sdk_ec2::types::{NetworkInterface, NetworkInterfaceStatus};
-use berth_platform::names::CLUSTER_TAG;
+use berth_objects::names::CLUSTER_TAG;
 use berth_pool::{Failure, VpcId};
 
 use super::report::Report;

@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::{Context, anyhow, bail, ensure};
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::types::NetworkInterface;
-use berth_platform::kubernetes;
-use berth_platform::node::{NodeFacts, SlimNode};
+use berth_objects::node::{NodeFacts, SlimNode};
 use berth_pool::{EniId, Slot, VpcId};
+use berth_runtime::kubernetes;
 use kube::Api;
 
 use super::report::explain;

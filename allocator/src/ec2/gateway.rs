@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use aws_sdk_ec2::config::Region;
 use aws_sdk_ec2::types::Subnet;
-use berth_platform::backoff;
-use berth_platform::metrics::Metrics;
 use berth_pool::{Action, EniId, InstanceId, Interface, Mutation, SubnetId, VpcId};
 use berth_proto::Refusal;
+use berth_runtime::backoff;
+use berth_runtime::metrics::Metrics;
 use parking_lot::Mutex;
 use tracing::Span;
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use aws_sdk_ec2::config::http::HttpResponse;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
-use berth_platform::metrics::{Label, Metrics};
 use berth_pool::{Budget, Failure, Priority, Ticket, TokenQueue, Turn};
+use berth_runtime::metrics::{Label, Metrics};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use aws_sdk_ec2::types::{Filter, NetworkInterface};
-use berth_platform::lease::Term;
 use berth_pool::{EniId, Failure, Priority, VpcId};
+use berth_runtime::lease::Term;
 
 use super::failure::Ec2Error;
 use super::sdk::{Sdk, filter};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_platform::backoff;
+use berth_runtime::backoff;
 use tokio::time::Instant;
 
 /// Short, because once EC2 has recovered a new node still waits this long.

@@ -10,8 +10,8 @@ use aws_config::sts::AssumeRoleProvider;
 use aws_config::timeout::TimeoutConfig;
 use aws_sdk_ec2::config::{Region, SharedCredentialsProvider};
 use aws_sdk_ec2::types::{Filter, NetworkInterface, Subnet};
-use berth_platform::metrics::Metrics;
 use berth_pool::{Action, Priority};
+use berth_runtime::metrics::Metrics;
 
 use super::failure::Ec2Error;
 use super::lane::{Lane, LaneMetrics, Page};

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use berth_platform::lease::Term;
 use berth_pool::Rush;
+use berth_runtime::lease::Term;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 

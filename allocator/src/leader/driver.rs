@@ -4,11 +4,11 @@
 use std::future::pending;
 use std::sync::Arc;
 
-use berth_platform::telemetry;
 use berth_pool::{
     Effect, Failure, Interface, LedgerCall, LedgerOutcome, Moment, Mutation, Pool, Probe, Seal, Slot,
     SubnetId, Want,
 };
+use berth_runtime::telemetry;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tracing::{Instrument, Span};

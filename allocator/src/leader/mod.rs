@@ -11,13 +11,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::health::{BEAT, Health};
-use berth_platform::lease::Term;
 use berth_pool::{
     Action, InstanceId, LedgerCall, NewInstance, NodeRef, PodRef, PoolMachine, Rush, Settings, Start, Tenure,
 };
 use berth_proto::Refusal;
 use berth_proto::v1::Reason;
+use berth_runtime::health::{BEAT, Health};
+use berth_runtime::lease::Term;
 use futures::future::join_all;
 use ipnet::Ipv4Net;
 use parking_lot::Mutex;

@@ -1,8 +1,8 @@
 //! A record's cause, as the ledger's status stores it.
 
+use berth_objects::ledger::Status;
 use berth_pool::{Cause, Interface};
 
-use super::schema::Status;
 use crate::diagnosis;
 
 /// The value of `status.cause`. Stored ledgers hold these names, so never change one.

@@ -3,11 +3,11 @@
 use std::str::FromStr;
 
 use anyhow::{Context, ensure};
+use berth_objects::ledger::{self as schema, NodeAddressPool};
 use berth_pool::{Claim, Holdings, Interface, Mode, NodeRef, PodRef, Record, Settings};
 use berth_proto::Refusal;
 
 use super::cause;
-use super::schema::{self, NodeAddressPool};
 
 /// Far above the 49 of the largest instance type.
 const MOST_SLOTS: usize = 1000;
@@ -310,6 +310,6 @@ mod tests {
 
     #[test]
     fn the_shipped_crd_matches_the_types() {
-        berth_platform::crd::assert_shipped(&NodeAddressPool::definition());
+        berth_objects::crd::assert_shipped(&NodeAddressPool::definition());
     }
 }

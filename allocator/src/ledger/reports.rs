@@ -1,14 +1,14 @@
 //! What operators are told about ledgers that cannot be believed.
 
-use berth_platform::events::Events;
-use berth_platform::process::Process;
+use berth_objects::ledger::NodeAddressPool;
 use berth_pool::Slot;
+use berth_runtime::events::Events;
+use berth_runtime::process::Process;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 
-use super::schema::NodeAddressPool;
 use super::watched::Watched;
 
 pub struct Reports {

@@ -1,8 +1,7 @@
 //! Between the pool's seal and its stored form, which also says whose it is.
 
+use berth_objects::ledger::{self as schema, NodeAddressPool};
 use berth_pool::{Edition, Seal};
-
-use super::schema::{self, NodeAddressPool};
 
 #[derive(Clone)]
 pub struct Sealer {

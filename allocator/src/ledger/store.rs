@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use berth_platform::kubernetes;
-use berth_platform::mirror::{Mirror, Update};
-use berth_platform::process::Process;
 use berth_pool::{InstanceId, Ledger, LedgerCall, LedgerOutcome, Record, Seal, Stored, Version, Witness};
 use berth_proto::Refusal;
+use berth_runtime::kubernetes;
+use berth_runtime::mirror::{Mirror, Update};
+use berth_runtime::process::Process;
 use kube::api::{DeleteParams, Preconditions};
 use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use berth_platform::{decode, slim};
+use berth_objects::ledger::{self as schema, NodeAddressPool};
 use berth_pool::{Edition, Ledger, Record, Stored, Version};
+use berth_runtime::{decode, slim};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::codec;
-use super::schema::{self, NodeAddressPool};
 use super::sealer::Sealer;
 
 /// Accepts any content, so that a ledger which is unreadable can be reported and replaced.

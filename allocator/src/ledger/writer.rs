@@ -1,13 +1,12 @@
 //! Sends a ledger to the API server, and asks of it as little as it can. Every pod waits for one such write.
 
-use berth_platform::{kubernetes, slim};
+use berth_objects::ledger::NodeAddressPool;
+use berth_runtime::{kubernetes, slim};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};
 use kube::api::ObjectMeta;
 use kube::{Client, Resource, ResourceExt};
 use serde::Deserialize;
-
-use super::schema::NodeAddressPool;
 
 const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 

@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use berth_platform::decode::{self, Unreadable};
-use berth_platform::kubernetes::{self, Lister, Page};
-use berth_platform::pod::{PodFacts, PodLister, UNFINISHED};
+use berth_objects::pod::{PodFacts, PodLister, UNFINISHED};
+use berth_runtime::decode::{self, Unreadable};
+use berth_runtime::kubernetes::{self, Lister, Page};
 use kube::api::{GetParams, ListParams, Request};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};

@@ -1,6 +1,6 @@
 //! The events of one object.
 
-use berth_platform::names::{CAUSE_ANNOTATION, MESSAGE_ANNOTATION};
+use berth_objects::names::{CAUSE_ANNOTATION, MESSAGE_ANNOTATION};
 use k8s_openapi::api::core::v1::Event;
 
 use super::api::Cluster;

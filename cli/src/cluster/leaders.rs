@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use berth_platform::installation::{self, OtherBerth, Serving};
-use berth_platform::names::{
+use berth_objects::installation::{self, OtherBerth, Serving};
+use berth_objects::names::{
     ALLOCATOR, CERTIFIER, CHAPERON, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER,
 };
-use berth_platform::notes::CONFIG_MAP_NOTE;
-use berth_platform::reports::{CERTIFICATE_NOTE, FREE_ADDRESSES_NOTE};
+use berth_objects::notes::CONFIG_MAP_NOTE;
+use berth_objects::reports::{CERTIFICATE_NOTE, FREE_ADDRESSES_NOTE};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;

@@ -1,8 +1,8 @@
 //! The Nodes, and why one has no pool.
 
-use berth_platform::management::Exclusion;
-use berth_platform::node::{NodeFacts, SlimNode};
-use berth_platform::policy::Labels;
+use berth_objects::management::Exclusion;
+use berth_objects::node::{NodeFacts, SlimNode};
+use berth_objects::policy::Labels;
 use kube::ResourceExt;
 
 use super::api::Cluster;

@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use berth_objects::ledger::{Spec, Status};
 use berth_pool::Slot;
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -13,62 +14,13 @@ const LEDGERS: &str = "/apis/berth.internal/v1alpha1/nodeaddresspools";
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Pool {
-    #[serde(deserialize_with = "berth_platform::slim::metadata")]
+    #[serde(deserialize_with = "berth_runtime::slim::metadata")]
     metadata: ObjectMeta,
     /// The allocator reports a ledger that is unreadable, and replaces it.
-    #[serde(deserialize_with = "berth_platform::decode::or_default")]
+    #[serde(deserialize_with = "berth_runtime::decode::or_default")]
     pub spec: Spec,
+    #[serde(deserialize_with = "berth_runtime::decode::or_default")]
     pub status: Status,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Spec {
-    nodes: Vec<NodeName>,
-    pub draining: bool,
-    pub interface: Interface,
-    pub held: Vec<String>,
-    pub elastic: Vec<String>,
-    pub foreign: Vec<String>,
-    pub releasing: Vec<String>,
-    pub released: Vec<String>,
-    pub claims: Vec<Claim>,
-    pub cooling: Vec<String>,
-    pub quarantined: Vec<String>,
-}
-
-#[derive(Clone, Deserialize)]
-struct NodeName {
-    name: String,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Interface {
-    pub id: String,
-    pub subnet_id: String,
-    pub subnet_cidr: String,
-    pub primary_address: String,
-}
-
-#[derive(Clone, Deserialize)]
-pub struct Claim {
-    pub address: String,
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Status {
-    pub capacity: usize,
-    pub used: usize,
-    pub warm: usize,
-    pub cooling: usize,
-    /// Set while the pool is starved.
-    pub reason: Option<String>,
-    pub message: String,
 }
 
 impl Pool {
@@ -86,6 +38,11 @@ impl Pool {
 
     pub fn node(&self) -> &str {
         self.spec.nodes.first().map_or("", |node| &node.name)
+    }
+
+    /// The name and the message of what starves it.
+    pub fn starvation(&self) -> Option<(&str, &str)> {
+        self.status.reason.as_deref().zip(self.status.message.as_deref())
     }
 
     pub fn holds(&self, address: Ipv4Addr) -> bool {
@@ -106,9 +63,9 @@ pub fn covers(slots: &[String], address: Ipv4Addr) -> bool {
 #[derive(Default, Serialize)]
 pub struct Totals {
     pub nodes: usize,
-    pub used: usize,
-    pub warm: usize,
-    pub cooling: usize,
+    pub used: i64,
+    pub warm: i64,
+    pub cooling: i64,
 }
 
 impl Totals {

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use berth_platform::cninode::CniNode;
-use berth_platform::deeds::{NAMESPACE, OLDER_DEPLOYMENT, REFERENCE_LEASE};
-use berth_platform::flags::ObjectPath;
-use berth_platform::management::{Candidate, Management};
-use berth_platform::ownership::{Evidence, Rival};
-use berth_platform::policy::{self, AddressPolicy, Policy};
-use berth_platform::settings::{Config, SHARED_CONFIG_MAP};
+use berth_objects::cninode::CniNode;
+use berth_objects::deeds::{NAMESPACE, OLDER_DEPLOYMENT, REFERENCE_LEASE};
+use berth_objects::management::{Candidate, Management};
+use berth_objects::ownership::{Evidence, Rival};
+use berth_objects::policy::{self, AddressPolicy, Policy};
+use berth_objects::settings::{Config, SHARED_CONFIG_MAP};
+use berth_runtime::flags::ObjectPath;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use serde::de::IgnoredAny;

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use berth_platform::ownership::Rival;
-use berth_platform::pod::PodFacts;
-use berth_platform::settings::SHARED_CONFIG_MAP;
+use berth_objects::ownership::Rival;
+use berth_objects::pod::PodFacts;
+use berth_objects::settings::SHARED_CONFIG_MAP;
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use berth_platform::names::{ALLOCATOR, NODE_RECONCILER, POD_RECONCILER};
-use berth_platform::pod::PodFacts;
+use berth_objects::names::{ALLOCATOR, NODE_RECONCILER, POD_RECONCILER};
+use berth_objects::pod::PodFacts;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
@@ -99,7 +99,8 @@ fn addresses(Totals { nodes, used, warm, cooling }: &Totals) -> Finding {
 
 fn starved_pools(pools: &[Pool]) -> Finding {
     let describe = |pool: &Pool| {
-        Some(format!("{}: {}. {}", pool.node(), pool.status.reason.as_ref()?, pool.status.message))
+        let (reason, message) = pool.starvation()?;
+        Some(format!("{}: {reason}. {message}", pool.node()))
     };
     let starved = pools.iter().filter_map(describe).collect();
     Finding::of_items(Level::Warning, "starved pools", starved, "They cannot serve their pods or targets.")

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use berth_platform::pod::PodFacts;
+use berth_objects::pod::PodFacts;
 use serde::Serialize;
 
 use crate::cluster::{Cluster, Node, Pool, covers};

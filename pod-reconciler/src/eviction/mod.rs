@@ -9,11 +9,11 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::kubernetes;
-use berth_platform::lease::Term;
-use berth_platform::pod::{self, PodFacts, Uid};
-use berth_platform::process::Process;
+use berth_objects::pod::{self, PodFacts, Uid};
 use berth_proto::v1::Reason;
+use berth_runtime::kubernetes;
+use berth_runtime::lease::Term;
+use berth_runtime::process::Process;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::{GetParams, PostParams};

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use berth_platform::names::ADDRESS;
-use berth_platform::node::Taint;
-use berth_platform::pod::ManagedFields;
+use berth_objects::names::ADDRESS;
+use berth_objects::node::Taint;
+use berth_objects::pod::ManagedFields;
 use k8s_openapi::api::core::v1::Toleration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use berth_platform::pod::{PodFacts, Uid};
+use berth_objects::pod::{PodFacts, Uid};
 use lru::LruCache;
 use parking_lot::Mutex;
 

@@ -6,14 +6,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_platform::client::Allocator;
-use berth_platform::events::Events;
-use berth_platform::flags::object_name;
-use berth_platform::pod::{Placement, PodFacts, Uid};
-use berth_platform::process::Process;
-use berth_platform::rpc;
+use berth_client::{Allocator, rpc};
+use berth_objects::pod::{Placement, PodFacts, Uid};
 use berth_proto::Refusal;
 use berth_proto::v1::{self, AssignAddressRequest, FreeAddressRequest, GetPoolRequest, Reason};
+use berth_runtime::events::Events;
+use berth_runtime::flags::object_name;
+use berth_runtime::process::Process;
 use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
@@ -232,8 +231,8 @@ impl Binder {
 
 #[cfg(test)]
 mod tests {
-    use berth_platform::names::ADDRESS;
-    use berth_platform::pod::SlimPod;
+    use berth_objects::names::ADDRESS;
+    use berth_objects::pod::SlimPod;
     use serde_json::Value;
 
     use super::*;

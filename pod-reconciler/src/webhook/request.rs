@@ -4,13 +4,13 @@
 
 use std::sync::Arc;
 
-use berth_platform::flags::ObjectPath;
-use berth_platform::live::Live;
-use berth_platform::mirror::Mirror;
-use berth_platform::names::ADDRESS;
-use berth_platform::node::WatchedNode;
-use berth_platform::policy::{self, AddressPolicy, Policy};
-use berth_platform::settings::{self, Config};
+use berth_objects::names::ADDRESS;
+use berth_objects::node::WatchedNode;
+use berth_objects::policy::{self, AddressPolicy, Policy};
+use berth_objects::settings::{self, Config};
+use berth_runtime::flags::ObjectPath;
+use berth_runtime::live::Live;
+use berth_runtime::mirror::Mirror;
 use json_patch::PatchOperation;
 use kube::{Api, Client};
 use serde_json::{Value, json};

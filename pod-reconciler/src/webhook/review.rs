@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_platform::names::ADDRESS;
+use berth_objects::names::ADDRESS;
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, PatchOperation, RemoveOperation};
 use k8s_openapi::ByteString;

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use berth_platform::kubernetes;
+use berth_runtime::kubernetes;
 use berth_sandbox::api::{Api, NODES};
 use serde_json::json;
 use tokio::time::{MissedTickBehavior, interval};

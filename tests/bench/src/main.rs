@@ -22,8 +22,8 @@ use std::process::{Command, ExitCode};
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
-use berth_platform::flags;
-use berth_platform::names::{ALLOCATOR, CERTIFIER, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER};
+use berth_objects::names::{ALLOCATOR, CERTIFIER, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER};
+use berth_runtime::flags;
 use berth_sandbox::{PLUGIN, binary, build_binaries, tools};
 use clap::ValueEnum;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use berth_ec2_sim::{ASSIGN, Behaviour};
-use berth_platform::names::ADDRESS;
+use berth_objects::names::ADDRESS;
 use berth_sandbox::api::{LEDGERS, NODES, PODS};
 use berth_sandbox::objects::{Node, bound_pod, merged};
 use berth_sandbox::processes::{Launch, Running, Signal};

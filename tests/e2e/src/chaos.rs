@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_ec2_sim::{ASSIGN, Ec2Error, Effect, Fault, UNASSIGN};
-use berth_platform::kubernetes;
-use berth_platform::names::{ALLOCATOR, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER};
+use berth_objects::names::{ALLOCATOR, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER};
+use berth_runtime::kubernetes;
 use berth_sandbox::api::{Api, CONFIG_MAPS, LEDGERS, PODS, text};
 use berth_sandbox::objects::evictions;
 use berth_sandbox::processes::Signal;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use berth_platform::kubernetes;
+use berth_runtime::kubernetes;
 use berth_sandbox::api::{Api, PODS};
 use berth_sandbox::objects::{bound_pod, merged, plain_pod};
 use fastrand::Rng;

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use berth_ec2_sim::DESCRIBE_INTERFACES;
-use berth_platform::names::{ADDRESS, NO_ADDRESSES_TAINT};
+use berth_objects::names::{ADDRESS, NO_ADDRESSES_TAINT};
 use berth_sandbox::api::{CONFIG_MAPS, LEDGERS, NODES, PODS, items, text};
 use berth_sandbox::objects::{Node, bound_pod, merged, plain_pod};
 use berth_sandbox::processes::Signal;

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use berth_platform::names::ADDRESS;
+use berth_objects::names::ADDRESS;
 use berth_sandbox::api::{NODES, PODS, items, text};
 use berth_sandbox::objects::Node;
 use berth_sandbox::waiting;

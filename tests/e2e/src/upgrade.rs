@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use berth_ec2_sim::{ASSIGN, UNASSIGN};
-use berth_platform::names::{
+use berth_objects::names::{
     ALLOCATOR, CERTIFIER, CHAPERON, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER,
 };
 use berth_sandbox::api::{LEDGERS, text};

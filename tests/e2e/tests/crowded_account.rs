@@ -3,7 +3,7 @@
 
 use berth_e2e::Setup;
 use berth_ec2_sim::{Behaviour, DESCRIBE_INTERFACES};
-use berth_platform::names::ALLOCATOR;
+use berth_objects::names::ALLOCATOR;
 use berth_sandbox::api::{items, text};
 use berth_sandbox::objects::Node;
 use berth_sandbox::processes::Signal;

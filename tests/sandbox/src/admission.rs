@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use berth_platform::names::ADDRESS;
+use berth_objects::names::ADDRESS;
 use kube::ResourceExt;
 
 use crate::watched_pod::WatchedPod;

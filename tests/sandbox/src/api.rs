@@ -56,7 +56,7 @@ impl Api {
     pub async fn is_gone(&self, collection: &str, name: &str) -> bool {
         self.get(collection, name)
             .await
-            .is_err_and(|error| berth_platform::kubernetes::status(&error) == Some(404))
+            .is_err_and(|error| berth_runtime::kubernetes::status(&error) == Some(404))
     }
 
     pub async fn list(&self, collection: &str) -> kube::Result<Vec<Value>> {

@@ -1,7 +1,7 @@
 //! The Helm chart, which is built into this program and rendered by the real `helm`.
 
-use berth_platform::kubernetes;
-use berth_platform::names::ADDRESS;
+use berth_objects::names::ADDRESS;
+use berth_runtime::kubernetes;
 use include_dir::{Dir, include_dir};
 use serde_json::{Value, json};
 use tokio::process::Command;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use berth_platform::mirror::{self, Change, Mirror};
-use berth_platform::names::ADDRESS;
-use berth_platform::node::{NodeFacts, SlimNode};
+use berth_objects::names::ADDRESS;
+use berth_objects::node::{NodeFacts, SlimNode};
+use berth_runtime::mirror::{self, Change, Mirror};
 use futures::channel::mpsc;
 use futures::{FutureExt, StreamExt};
 use kube::ResourceExt;
@@ -179,7 +179,7 @@ fn pod_chore(pod: &WatchedPod, node: &NodeFacts, admission: &mut Admission) -> O
 /// Tries until the API server answers. A 4xx means that the object has changed or gone, so the
 /// chore is dropped.
 async fn perform(api: &Api, Chore { method, path, body }: Chore) {
-    let is_unanswered = |error| berth_platform::kubernetes::status(&error).is_none_or(|code| code >= 500);
+    let is_unanswered = |error| berth_runtime::kubernetes::status(&error).is_none_or(|code| code >= 500);
     while api.send(method, &path, Some(&body)).await.is_err_and(is_unanswered) {
         tokio::time::sleep(Duration::from_millis(250)).await;
     }

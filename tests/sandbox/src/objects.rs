@@ -1,6 +1,6 @@
 //! The objects that demonstrations, tests and benchmarks are made of.
 
-use berth_platform::names::{ADDRESS, OS_LABELS};
+use berth_objects::names::{ADDRESS, OS_LABELS};
 use serde_json::{Value, json};
 
 const WINDOWS_SERVER_2022: &str = "10.0.20348";

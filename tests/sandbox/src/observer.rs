@@ -9,7 +9,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use berth_ec2_sim::World;
-use berth_platform::mirror::Change;
+use berth_runtime::mirror::Change;
 use ipnet::Ipv4Net;
 use kube::ResourceExt;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -216,7 +216,7 @@ impl Observer {
 
 #[cfg(test)]
 mod tests {
-    use berth_platform::names::ADDRESS;
+    use berth_objects::names::ADDRESS;
     use serde_json::json;
 
     use super::*;

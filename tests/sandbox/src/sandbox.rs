@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use berth_ec2_sim::{Ec2Sim, REGION, VPC};
-use berth_platform::names::{ALLOCATOR, CERTIFIER, TOKEN_AUDIENCE};
+use berth_objects::names::{ALLOCATOR, CERTIFIER, TOKEN_AUDIENCE};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 use tempfile::TempDir;

@@ -1,6 +1,6 @@
 //! What the observer and the stand-in kubelet read from a Pod.
 
-use berth_platform::names::ADDRESS;
+use berth_objects::names::ADDRESS;
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -11,7 +11,7 @@ use serde_json::Value;
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
 #[resource(inherit = Pod)]
 pub(crate) struct WatchedPod {
-    #[serde(deserialize_with = "berth_platform::slim::metadata")]
+    #[serde(deserialize_with = "berth_runtime::slim::metadata")]
     pub metadata: ObjectMeta,
     pub spec: Spec,
     pub status: Status,

@@ -1,7 +1,7 @@
 //! All that bears on one pod's address.
 
 use anyhow::Context;
-use berth_platform::pod::{PodFacts, SlimPod};
+use berth_objects::pod::{PodFacts, SlimPod};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;

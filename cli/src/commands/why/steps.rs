@@ -1,6 +1,6 @@
 //! A pod's path to its address, as far as it has come.
 
-use berth_platform::names::ADDRESS;
+use berth_objects::names::ADDRESS;
 
 use super::case::Case;
 use crate::cluster::Pool;

@@ -1,6 +1,6 @@
 //! Names the cause, and its remedy. What the cluster shows now counts for more than an event, which may be old.
 
-use berth_platform::names::{ADDRESS, ALLOCATOR, NODE_RECONCILER, POD_RECONCILER};
+use berth_objects::names::{ADDRESS, ALLOCATOR, NODE_RECONCILER, POD_RECONCILER};
 use berth_proto::v1::Reason;
 
 use super::case::Case;
@@ -125,8 +125,8 @@ fn waiting(case: &Case, node: &Node) -> Verdict {
         let message = case.node_events.latest(&["NotManaged", "Unsupported"]);
         return not_managed(message.unwrap_or("Its node is not registered yet. Ask again in a moment."));
     };
-    if let Some(reason) = &pool.status.reason {
-        return from_message(reason, &pool.status.message);
+    if let Some((reason, message)) = pool.starvation() {
+        return from_message(reason, message);
     }
     match case.events.latest(&["ResourceNotRequested"]) {
         Some(message) => from_message("NOT_REQUESTED", message),
@@ -136,8 +136,8 @@ fn waiting(case: &Case, node: &Node) -> Verdict {
 
 #[cfg(test)]
 mod tests {
-    use berth_platform::names::{CAUSE_ANNOTATION, MESSAGE_ANNOTATION};
-    use berth_platform::node::SlimNode;
+    use berth_objects::names::{CAUSE_ANNOTATION, MESSAGE_ANNOTATION};
+    use berth_objects::node::SlimNode;
     use serde_json::{Value, from_value, json};
 
     use super::*;
@@ -198,8 +198,9 @@ mod tests {
     #[test]
     fn the_pool_names_the_cause_when_the_events_have_expired() {
         let mut case = case(json!({}));
-        let status = json!({"reason": "SUBNET_FULL", "message": "It is full. Add a subnet."});
-        case.pool = from_value(json!({"status": status})).unwrap();
+        let status = &mut case.pool.as_mut().unwrap().status;
+        status.reason = Some("SUBNET_FULL".to_owned());
+        status.message = Some("It is full. Add a subnet.".to_owned());
         assert_eq!(said(&case), "SUBNET_FULL: Add a subnet.");
     }
 
@@ -230,7 +231,7 @@ mod tests {
         assert_eq!(said(&case), "10.0.0.17/32");
         case.events = events("AddressDrift", &[("03:00", "It is lost.")]);
         assert!(said(&case).starts_with("ADDRESS_DRIFT"));
-        case.pool = from_value(json!({"spec": {"held": ["10.0.0.16/28"]}})).unwrap();
+        case.pool.as_mut().unwrap().spec.held.push("10.0.0.16/28".to_owned());
         assert_eq!(said(&case), "10.0.0.17/32");
         case.pod.address = Some("soon".into());
         assert!(said(&case).starts_with("INVALID_ADDRESS"));

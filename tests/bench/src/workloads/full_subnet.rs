@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use berth_ec2_sim::ASSIGN;
-use berth_platform::names::{ADDRESS, NO_ADDRESSES_TAINT};
+use berth_objects::names::{ADDRESS, NO_ADDRESSES_TAINT};
 use berth_sandbox::api::{DEPLOYMENTS, JOBS, NODES, PODS, items};
 use berth_sandbox::objects::{brittle_job, merged, windows_spec, workload};
 use berth_sandbox::waiting;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_ec2_sim::{Effect, Fault};
-use berth_platform::names::{ALLOCATOR, POD_RECONCILER};
+use berth_objects::names::{ALLOCATOR, POD_RECONCILER};
 use berth_sandbox::processes::Signal;
 use tokio::time::{Instant, sleep};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_platform::flags;
+use berth_runtime::flags;
 
 /// Churns pods while killing and freezing Berth, restarting the API server, restoring ledgers and etcd, and
 /// upsetting a simulated EC2.

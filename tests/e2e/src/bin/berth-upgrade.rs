@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use berth_e2e::upgrade;
-use berth_platform::flags;
+use berth_runtime::flags;
 use berth_sandbox::binary_in;
 
 /// Upgrades from the released binaries to this build, rolls back and upgrades again, while pods churn.

@@ -1,8 +1,8 @@
 //! The webhook that adds the request, and the policy that guards the annotation.
 
 use berth_e2e::{Setup, read};
-use berth_platform::kubernetes::explain;
-use berth_platform::names::{ADDRESS, POD_RECONCILER};
+use berth_objects::names::{ADDRESS, POD_RECONCILER};
+use berth_runtime::kubernetes::explain;
 use berth_sandbox::api::{NODES, PODS};
 use berth_sandbox::objects::{merged, plain_pod};
 use berth_sandbox::processes::Signal;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_e2e::{Setup, in_repository, until};
-use berth_platform::names::{ADDRESS, ALLOCATOR, NODE_RECONCILER, POD_RECONCILER, TOKEN_AUDIENCE};
+use berth_objects::names::{ADDRESS, ALLOCATOR, NODE_RECONCILER, POD_RECONCILER, TOKEN_AUDIENCE};
 use berth_proto::v1::{
     AssignAddressRequest, GetPoolRequest, ListPoolsRequest, LivePod, Pod, Reason, RegisterNodeRequest,
     SyncPodsRequest,

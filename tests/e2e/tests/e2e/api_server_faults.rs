@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use berth_e2e::proxy::{Fate, Proxy};
 use berth_e2e::{Cluster, Setup, until};
 use berth_ec2_sim::{ASSIGN, UNASSIGN};
-use berth_platform::names::{ALLOCATOR, NODE_RECONCILER, POD_RECONCILER};
+use berth_objects::names::{ALLOCATOR, NODE_RECONCILER, POD_RECONCILER};
 use berth_sandbox::api::{LEDGERS, NODES, items};
 use berth_sandbox::objects::Node;
 use futures::{StreamExt, stream};

@@ -2,7 +2,7 @@
 
 use berth_e2e::{Cluster, Setup, read, until};
 use berth_ec2_sim::{ASSIGN, UNASSIGN};
-use berth_platform::names::{ALLOCATOR, POD_RECONCILER};
+use berth_objects::names::{ALLOCATOR, POD_RECONCILER};
 use berth_proto::v1::FreeAddressRequest;
 use berth_sandbox::api::{NODES, text};
 use berth_sandbox::objects::Node;

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use berth_e2e::{Cluster, Setup, until};
-use berth_platform::names::{
+use berth_objects::names::{
     ADDRESS, ALLOCATOR, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER, TOKEN_AUDIENCE,
 };
 use berth_proto::v1::{CleanUpNodeRequest, FreeAddressRequest, ListPoolsRequest, RemoveNodeRequest};

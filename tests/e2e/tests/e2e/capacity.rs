@@ -1,7 +1,7 @@
 //! G8: a node's capacity is what the scheduler and the kubelet may rely on.
 
 use berth_e2e::{Fates, Setup};
-use berth_platform::names::{ADDRESS, ALLOCATOR, NODE_RECONCILER, POD_RECONCILER};
+use berth_objects::names::{ADDRESS, ALLOCATOR, NODE_RECONCILER, POD_RECONCILER};
 use berth_sandbox::api::{DAEMON_SETS, DEPLOYMENTS, NODES, PODS, text};
 use berth_sandbox::objects::{Node, merged, plain_pod, windows_deployment, windows_spec, workload};
 use berth_sandbox::processes::Signal;

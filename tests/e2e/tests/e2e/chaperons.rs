@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use berth_e2e::proxy::Fate;
 use berth_e2e::{Cluster, Setup, until};
-use berth_platform::names::{ADDRESS, CHAPERON};
+use berth_objects::names::{ADDRESS, CHAPERON};
 use berth_sandbox::api::{CHAPERONS, PODS, text};
 use berth_sandbox::objects::{chaperon, merged, plain_pod, windows_spec};
 use berth_sandbox::processes::Signal;

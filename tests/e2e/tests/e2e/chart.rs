@@ -1,7 +1,7 @@
 //! The Helm chart under the real `helm` and the real API server.
 
 use berth_e2e::{Cluster, Setup, in_repository};
-use berth_platform::names::ADDRESS;
+use berth_objects::names::ADDRESS;
 use berth_sandbox::api::{CNINODES, LEDGERS, NODES, POLICIES, items, text};
 use berth_sandbox::objects::merged;
 use berth_sandbox::{NAMESPACE, binary, chart};

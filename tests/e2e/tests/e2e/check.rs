@@ -7,7 +7,7 @@ use berth_e2e::{Printed, Setup, until};
 use berth_ec2_sim::{
     ASSIGN, Behaviour, DELETE_INTERFACE, Ec2Error, Ec2Sim, Effect, Fault, OTHER_VPC, UNASSIGN, VPC,
 };
-use berth_platform::names::{ALLOCATOR, CLUSTER_TAG};
+use berth_objects::names::{ALLOCATOR, CLUSTER_TAG};
 use berth_sandbox::api::{items, text};
 use berth_sandbox::objects::Node;
 use berth_sandbox::{aws_environment, binary, build_binaries};

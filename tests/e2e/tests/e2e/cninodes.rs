@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use berth_e2e::proxy::Fate;
 use berth_e2e::{Cluster, Setup, until};
 use berth_ec2_sim::DELETE_INTERFACE;
-use berth_platform::names::{CHAPERON, CLUSTER_TAG, CNINODE_RECONCILER, INSTANCE_TAG};
+use berth_objects::names::{CHAPERON, CLUSTER_TAG, CNINODE_RECONCILER, INSTANCE_TAG};
 use berth_sandbox::CLUSTER;
 use berth_sandbox::api::{CHAPERONS, CNINODES, NODES};
 use berth_sandbox::objects::{Node, bound_pod, chaperon, merged};

@@ -1,7 +1,7 @@
 //! The binaries as someone starts them by hand.
 
 use berth_e2e::{Setup, until};
-use berth_platform::names::{ALLOCATOR, CHAPERON, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER};
+use berth_objects::names::{ALLOCATOR, CHAPERON, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER};
 use berth_sandbox::api::CNINODES;
 use berth_sandbox::objects::Node;
 use berth_sandbox::processes::Signal;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use berth_e2e::proxy::Fate;
 use berth_e2e::{Setup, until};
 use berth_ec2_sim::{Effect, Fault};
-use berth_platform::names::{ALLOCATOR, POD_RECONCILER};
+use berth_objects::names::{ALLOCATOR, POD_RECONCILER};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::Instant;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_e2e::{Cluster, Setup, until};
 use berth_ec2_sim::{ASSIGN, Ec2Error, Effect, Fault};
-use berth_platform::names::{ALLOCATOR, POD_RECONCILER};
+use berth_objects::names::{ALLOCATOR, POD_RECONCILER};
 use berth_proto::v1::{AssignAddressRequest, GetPoolRequest, Pod};
 use berth_sandbox::api::{NODES, PODS, text};
 use berth_sandbox::objects::Node;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_e2e::{Setup, until};
 use berth_ec2_sim::{ASSIGN, Ec2Error, Effect, Fault, UNASSIGN};
-use berth_platform::names::ALLOCATOR;
+use berth_objects::names::ALLOCATOR;
 use berth_sandbox::api::NODES;
 use berth_sandbox::objects::Node;
 use berth_sandbox::processes::Signal;

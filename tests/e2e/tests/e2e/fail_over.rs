@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_e2e::{Setup, chaos, until};
 use berth_ec2_sim::{ASSIGN, Effect, Fault, UNASSIGN};
-use berth_platform::names::{ALLOCATOR, NODE_RECONCILER, POD_RECONCILER, TOKEN_AUDIENCE};
+use berth_objects::names::{ALLOCATOR, NODE_RECONCILER, POD_RECONCILER, TOKEN_AUDIENCE};
 use berth_proto::Refusal;
 use berth_proto::v1::{AssignAddressRequest, ListPoolsRequest, Pod, Reason};
 use berth_sandbox::processes::Signal;

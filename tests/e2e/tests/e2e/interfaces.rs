@@ -1,7 +1,7 @@
 //! Leaked network interfaces, for the tests that need some.
 
 use berth_e2e::Cluster;
-use berth_platform::names::INSTANCE_TAG;
+use berth_objects::names::INSTANCE_TAG;
 
 pub const OWNED: (&str, &str) = ("eks:eni:owner", "amazon-vpc-cni");
 

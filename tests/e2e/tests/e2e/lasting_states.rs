@@ -7,7 +7,7 @@ use berth_e2e::{Setup, until};
 use berth_ec2_sim::{
     ASSIGN, DESCRIBE_INSTANCES, DESCRIBE_INTERFACES, Effect, Fault, OTHER_VPC, UNASSIGN, VPC,
 };
-use berth_platform::names::ALLOCATOR;
+use berth_objects::names::ALLOCATOR;
 use berth_sandbox::api::{LEDGERS, NODES, items};
 use berth_sandbox::objects::Node;
 use serde_json::{Value, json};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_e2e::{Setup, allowed_actions, until};
 use berth_ec2_sim::{DELETE_INTERFACE, DESCRIBE_INTERFACES, Ec2Error, Effect, Fault};
-use berth_platform::names::{ALLOCATOR, CLUSTER_TAG, CNINODE_RECONCILER};
+use berth_objects::names::{ALLOCATOR, CLUSTER_TAG, CNINODE_RECONCILER};
 use berth_sandbox::api::{CNINODES, NODES};
 use berth_sandbox::objects::{Node, merged};
 use berth_sandbox::processes::Signal;

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 
 use axum::body::{Body, Bytes};
 use berth_e2e::{Cluster, Setup, until};
-use berth_platform::names::{ALLOCATOR, NODE_RECONCILER, POD_RECONCILER, TOKEN_AUDIENCE};
+use berth_objects::names::{ALLOCATOR, NODE_RECONCILER, POD_RECONCILER, TOKEN_AUDIENCE};
 use berth_proto::v1::{Reason, WatchPoolsRequest};
 use berth_proto::{MAX_REQUEST_BYTES, Refusal};
 use berth_sandbox::Replica;

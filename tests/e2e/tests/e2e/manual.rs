@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use berth_e2e::{Setup, read};
-use berth_platform::names::{
+use berth_objects::names::{
     ALLOCATOR, CERTIFIER, CHAPERON, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER, TOKEN_AUDIENCE,
 };
 use berth_sandbox::api::text;

@@ -3,7 +3,7 @@
 use berth_e2e::proxy::Fate;
 use berth_e2e::{Cluster, Setup, until};
 use berth_ec2_sim::{ASSIGN, DELETE_INTERFACE, UNASSIGN};
-use berth_platform::names::{ADDRESS, ALLOCATOR, CLUSTER_TAG, CNINODE_RECONCILER, NODE_RECONCILER};
+use berth_objects::names::{ADDRESS, ALLOCATOR, CLUSTER_TAG, CNINODE_RECONCILER, NODE_RECONCILER};
 use berth_sandbox::CLUSTER;
 use berth_sandbox::api::{CNINODES, LEDGERS, NODES};
 use berth_sandbox::objects::Node;

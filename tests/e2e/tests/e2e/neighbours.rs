@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use berth_e2e::{Cluster, Printed, Setup, until};
-use berth_platform::kubernetes::explain;
-use berth_platform::names::{ALLOCATOR, CERTIFIER, NODE_RECONCILER};
+use berth_objects::names::{ALLOCATOR, CERTIFIER, NODE_RECONCILER};
+use berth_runtime::kubernetes::explain;
 use berth_sandbox::api::{CHAPERONS, LEDGERS, NODES, PODS, POLICIES, SECRETS, items};
 use berth_sandbox::objects::{Node, bound_pod, chaperon, merged, windows_spec};
 use berth_sandbox::processes::Signal;

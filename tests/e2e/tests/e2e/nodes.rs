@@ -2,8 +2,9 @@
 
 use berth_e2e::{Setup, until};
 use berth_ec2_sim::InstanceType;
-use berth_platform::names::INSTANCE_TAG;
-use berth_platform::names::{ADDRESS, ALLOCATOR, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER};
+use berth_objects::names::{
+    ADDRESS, ALLOCATOR, CNINODE_RECONCILER, INSTANCE_TAG, NODE_RECONCILER, POD_RECONCILER,
+};
 use berth_sandbox::api::{CNINODES, LEDGERS, NODES};
 use berth_sandbox::objects::{Node, merged, windows_deployment};
 use berth_sandbox::processes::Signal;

@@ -1,7 +1,7 @@
 //! `kubectl berth`. Every test that waits for a cause also checks that `why` names it.
 
 use berth_e2e::{Cluster, Printed, Setup, until};
-use berth_platform::names::{ALLOCATOR, NODE_RECONCILER, POD_RECONCILER};
+use berth_objects::names::{ALLOCATOR, NODE_RECONCILER, POD_RECONCILER};
 use berth_sandbox::api::{CNINODES, NODES, PODS, POLICIES};
 use berth_sandbox::chart;
 use berth_sandbox::objects::{Node, merged, plain_pod};

@@ -2,8 +2,8 @@
 
 use berth_e2e::{Cluster, Setup, until};
 use berth_ec2_sim::{ASSIGN, UNASSIGN};
-use berth_platform::kubernetes::explain;
-use berth_platform::names::{ALLOCATOR, NODE_RECONCILER};
+use berth_objects::names::{ALLOCATOR, NODE_RECONCILER};
+use berth_runtime::kubernetes::explain;
 use berth_sandbox::api::{LEDGERS, NODES, POLICIES};
 use berth_sandbox::objects::{Node, merged};
 use berth_sandbox::processes::Signal;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use berth_e2e::Setup;
-use berth_platform::names::ALLOCATOR;
+use berth_objects::names::ALLOCATOR;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};

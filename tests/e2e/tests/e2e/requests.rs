@@ -1,7 +1,7 @@
 //! The request is added where it helps the scheduler, and nowhere that it could do harm.
 
 use berth_e2e::{Cluster, Fates, Setup, until};
-use berth_platform::names::{ADDRESS, POD_RECONCILER, WINDOWS_BUILD_LABEL};
+use berth_objects::names::{ADDRESS, POD_RECONCILER, WINDOWS_BUILD_LABEL};
 use berth_sandbox::api::{DAEMON_SETS, NODES, PODS, POLICIES, text};
 use berth_sandbox::objects::{Node, merged, plain_pod, windows_pod, windows_spec, workload};
 use berth_sandbox::processes::Signal;
@@ -84,7 +84,7 @@ async fn add_later_webhook(cluster: &Cluster) -> tokio::task::JoinSet<()> {
     let tcp = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("https://{}/", tcp.local_addr().unwrap());
     let certificates = cluster.replicas(POD_RECONCILER)[0].mounted("/etc/berth/tls").unwrap();
-    let listener = berth_platform::tls::TlsListener::new(tcp, &certificates, b"http/1.1").unwrap();
+    let listener = berth_runtime::tls::TlsListener::new(tcp, &certificates, b"http/1.1").unwrap();
     let routes = axum::Router::new().route("/", axum::routing::post(answer));
     let mut server = tokio::task::JoinSet::new();
     server.spawn(async { axum::serve(listener, routes).await.unwrap() });

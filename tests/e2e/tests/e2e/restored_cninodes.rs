@@ -1,7 +1,7 @@
 //! CNINodes that a backup tool brought from elsewhere.
 
 use berth_e2e::Setup;
-use berth_platform::names::{CLUSTER_TAG, INSTANCE_TAG};
+use berth_objects::names::{CLUSTER_TAG, INSTANCE_TAG};
 use berth_sandbox::CLUSTER;
 use berth_sandbox::api::CNINODES;
 use serde_json::json;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_e2e::{Cluster, SavedLedger, Setup, until};
 use berth_ec2_sim::{ASSIGN, UNASSIGN};
-use berth_platform::names::ALLOCATOR;
+use berth_objects::names::ALLOCATOR;
 use berth_sandbox::api::LEDGERS;
 use berth_sandbox::processes::Signal;
 use berth_sandbox::{Revisions, waiting};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth_e2e::proxy::Fate;
 use berth_e2e::{Cluster, Setup};
 use berth_ec2_sim::{Effect, Fault};
-use berth_platform::names::{ALLOCATOR, POD_RECONCILER};
+use berth_objects::names::{ALLOCATOR, POD_RECONCILER};
 use berth_sandbox::api::text;
 use serde_json::{Value, json};
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_e2e::Setup;
 use berth_ec2_sim::{ASSIGN, Behaviour, UNASSIGN};
-use berth_platform::names::{ADDRESS, ALLOCATOR, POD_RECONCILER};
+use berth_objects::names::{ADDRESS, ALLOCATOR, POD_RECONCILER};
 use berth_sandbox::SLOW_TO_STOP;
 use berth_sandbox::api::{LEDGERS, PODS};
 use berth_sandbox::objects::{Node, bound_pod, merged};

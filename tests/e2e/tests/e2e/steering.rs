@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use berth_e2e::{Cluster, Fates, Setup, in_repository, is_tainted, until};
-use berth_platform::kubernetes::explain;
-use berth_platform::names::{ALLOCATOR, NO_ADDRESSES_TAINT, NODE_RECONCILER, POD_RECONCILER};
+use berth_objects::names::{ALLOCATOR, NO_ADDRESSES_TAINT, NODE_RECONCILER, POD_RECONCILER};
+use berth_runtime::kubernetes::explain;
 use berth_sandbox::api::{CHAPERONS, DAEMON_SETS, DEPLOYMENTS, JOBS, NODES, text};
 use berth_sandbox::chart;
 use berth_sandbox::objects::{

@@ -2,7 +2,7 @@
 
 use berth_e2e::{Cluster, Setup, until};
 use berth_ec2_sim::{UNASSIGN, VPC};
-use berth_platform::names::{ALLOCATOR, NODE_RECONCILER};
+use berth_objects::names::{ALLOCATOR, NODE_RECONCILER};
 use berth_sandbox::api::{CONFIG_MAPS, LEDGERS, text};
 use berth_sandbox::processes::{Launch, Signal};
 use berth_sandbox::{CLUSTER, NAMESPACE, Sandbox, binary};

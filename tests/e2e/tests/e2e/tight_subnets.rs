@@ -2,7 +2,7 @@
 
 use berth_e2e::{Cluster, Setup, until};
 use berth_ec2_sim::{ASSIGN, UNASSIGN};
-use berth_platform::names::ALLOCATOR;
+use berth_objects::names::ALLOCATOR;
 use berth_sandbox::api::NODES;
 use berth_sandbox::objects::Node;
 use futures::future::join_all;

@@ -9,7 +9,7 @@ use axum::http::HeaderMap;
 use axum::routing::post;
 use berth_e2e::{Setup, until};
 use berth_ec2_sim::{ASSIGN, Effect, Fault};
-use berth_platform::names::{
+use berth_objects::names::{
     ALLOCATOR, CERTIFIER, CHAPERON, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER,
 };
 use berth_sandbox::api::CHAPERONS;

@@ -1,7 +1,7 @@
 //! The chart's values, as people and their tools write them.
 
 use berth_e2e::{in_repository, read};
-use berth_platform::names::{ALLOCATOR, POD_RECONCILER};
+use berth_objects::names::{ALLOCATOR, POD_RECONCILER};
 use berth_sandbox::api::{items, text};
 use berth_sandbox::objects::merged;
 use berth_sandbox::processes::output;

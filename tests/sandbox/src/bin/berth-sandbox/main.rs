@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use berth_ec2_sim::Behaviour;
-use berth_platform::flags;
-use berth_platform::names::ADDRESS;
+use berth_objects::names::ADDRESS;
+use berth_runtime::flags;
 use berth_sandbox::api::{CHAPERONS, DEPLOYMENTS, NODES};
 use berth_sandbox::objects::{self, Node};
 use berth_sandbox::{Options, Sandbox, build_binaries, waiting};

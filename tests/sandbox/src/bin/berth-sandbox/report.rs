@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_platform::names::{ADDRESS, ALLOCATOR, TOKEN_AUDIENCE};
+use berth_objects::names::{ADDRESS, ALLOCATOR, TOKEN_AUDIENCE};
 use berth_sandbox::api::{EVENTS, text};
 use berth_sandbox::{PLUGIN, Sandbox, binary, tools, waiting};
 use serde_json::Value;
