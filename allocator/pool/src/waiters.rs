@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::ids::{PodRef, PodUid};
-use crate::time::Moment;
+use crate::model::ids::{PodRef, PodUid};
+use crate::model::time::Moment;
 
 /// Above the 784 addresses of the largest ENI, so no pod that could be served is turned away.
 pub const MAX_WAITERS: usize = 1024;

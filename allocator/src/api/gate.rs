@@ -13,15 +13,15 @@ use http::HeaderMap;
 use tokio::time::{Instant, sleep};
 use tonic::Status;
 
-use super::access::{self, Access};
-use super::auth::Question;
-use super::caller::Caller;
-use super::connections::{Connection, MOST_CONNECTIONS};
-use super::intake::{BODY_DEADLINE, Intake};
-use super::replies;
-use super::reviews::Reviews;
-use super::shares::{KIB, Limit, MIB, Shares};
-use super::tally::Tallies;
+use super::auth::access::{self, Access};
+use super::auth::question::Question;
+use super::auth::reviews::Reviews;
+use super::limits::caller::Caller;
+use super::limits::connections::{Connection, MOST_CONNECTIONS};
+use super::limits::intake::{BODY_DEADLINE, Intake};
+use super::limits::replies;
+use super::limits::shares::{KIB, Limit, MIB, Shares};
+use super::limits::tally::Tallies;
 
 const ASSIGN_ADDRESS: &str = "/berth.v1.Allocator/AssignAddress";
 const SYNC_PODS: &str = "/berth.v1.Allocator/SyncPods";
@@ -180,7 +180,7 @@ mod tests {
     use tonic::service::Routes;
 
     use super::*;
-    use crate::api::reviews::Ask;
+    use crate::api::auth::reviews::Ask;
 
     const CHECK_HEALTH: &str = "/grpc.health.v1.Health/Check";
     const WATCH_HEALTH: &str = "/grpc.health.v1.Health/Watch";

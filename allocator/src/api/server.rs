@@ -23,13 +23,13 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use tracing::Instrument;
 
-use super::auth;
+use super::auth::question;
+use super::auth::reviews::{Ask, Reviews};
 use super::calls::{self, Calls};
-use super::connections::Connections;
 use super::gate::{self, Gate, LARGEST_REQUEST};
-use super::reviews::{Ask, Reviews};
-use super::service::Service;
-use super::tally::Tallies;
+use super::limits::connections::Connections;
+use super::limits::tally::Tallies;
+use super::service::methods::Service;
 use crate::flags::ServeFlags;
 use crate::role::Allocator;
 
@@ -110,7 +110,7 @@ impl Listener {
 }
 
 fn ask_through(client: Client) -> Ask {
-    Box::new(move |question| auth::review(client.clone(), question).boxed())
+    Box::new(move |asked| question::review(client.clone(), asked).boxed())
 }
 
 fn routes(allocator: Arc<Allocator>) -> anyhow::Result<Routes> {

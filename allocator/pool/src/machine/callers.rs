@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use ipnet::Ipv4Net;
 
-use crate::ids::{NodeRef, PodRef, PodUid};
+use crate::model::ids::{NodeRef, PodRef, PodUid};
+use crate::model::time::Moment;
 use crate::pool::Pool;
-use crate::targets::Settings;
-use crate::time::Moment;
+use crate::sizing::targets::Settings;
 use crate::waiters::MAX_WAITERS;
 
 /// Names one call, among those of one pool.

@@ -1,9 +1,9 @@
 //! Whether a ledger that was read can be believed, and how to seal the next write.
 
-use crate::commit::Version;
-use crate::holdings::Holdings;
-use crate::seal::{Edition, Ledger, Seal};
-use crate::slot::Slot;
+use crate::model::holdings::Holdings;
+use crate::model::slot::Slot;
+use crate::safety::commit::Version;
+use crate::safety::seal::{Edition, Ledger, Seal};
 
 #[derive(Debug)]
 pub(super) struct Lineage {

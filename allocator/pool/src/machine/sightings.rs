@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use crate::commit::Version;
+use crate::safety::commit::Version;
 
 /// If the watch lags by more writes than this, our own look like someone else's.
 const VERSIONS_REMEMBERED: usize = 16;

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::Pool;
-use crate::ec2::{Action, Failure, Mutation, Shown, Want};
-use crate::headroom::Headroom;
-use crate::inventory::{Exchange, Owner};
-use crate::probes::Probe;
-use crate::slot::{Mode, Slot};
-use crate::subnet::Advice;
-use crate::supply::Supply;
-use crate::time::Moment;
+use crate::model::ec2::{Action, Failure, Mutation, Shown, Want};
+use crate::model::slot::{Mode, Slot};
+use crate::model::time::Moment;
+use crate::safety::inventory::{Exchange, Owner};
+use crate::sizing::headroom::Headroom;
+use crate::sizing::probes::Probe;
+use crate::sizing::subnet::Advice;
+use crate::sizing::supply::Supply;
 
 impl Pool {
     /// Whether a Describe is needed now, beside the periodic ones.

@@ -1,10 +1,10 @@
 //! What a pool writes to its ledger, and what it makes of the replies.
 
 use super::Pool;
-use crate::commit::{LedgerCall, LedgerReply, Verdict, Version};
-use crate::ids::NodeRef;
-use crate::record::Record;
-use crate::time::Moment;
+use crate::model::ids::NodeRef;
+use crate::model::record::Record;
+use crate::model::time::Moment;
+use crate::safety::commit::{LedgerCall, LedgerReply, Verdict, Version};
 
 impl Pool {
     pub fn record(&self, now: Moment) -> Record {

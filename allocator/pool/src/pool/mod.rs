@@ -15,42 +15,34 @@
 //! This file has the pool's life. Its other methods are in `pods`, `ledger`, `ec2` and `status`.
 //! Only a [`crate::PoolMachine`] changes a pool. Others read it.
 
-mod backoffs;
 mod ec2;
 mod ledger;
-mod mutator;
-mod omissions;
-mod outlook;
-mod plan;
 mod pods;
-mod reads;
 mod registration;
-mod shortage;
 mod status;
 mod symptoms;
-mod trust;
 
 use std::net::Ipv4Addr;
 
-use crate::commit::{Commit, Stored};
-use crate::holdings::Holdings;
-use crate::ids::NodeRef;
-use crate::interface::Interface;
-use crate::inventory::Inventory;
-use crate::record::Record;
-use crate::slot::{Mode, Slot};
-use crate::targets::{Settings, Targets};
-use crate::tenure::Tenure;
-use crate::time::Moment;
+use crate::model::holdings::Holdings;
+use crate::model::ids::NodeRef;
+use crate::model::interface::Interface;
+use crate::model::record::Record;
+use crate::model::slot::{Mode, Slot};
+use crate::model::tenure::Tenure;
+use crate::model::time::Moment;
+use crate::safety::commit::{Commit, Stored};
+use crate::safety::inventory::Inventory;
+use crate::safety::mutator::Mutator;
+use crate::safety::omissions::Omissions;
+use crate::safety::trust::Trust;
+use crate::sizing::backoffs::Backoffs;
+use crate::sizing::outlook::Outlook;
+use crate::sizing::plan::{Plan, Stock};
+use crate::sizing::shortage::Shortage;
+use crate::sizing::targets::{Settings, Targets};
 use crate::waiters::Waiters;
-use backoffs::Backoffs;
-use mutator::Mutator;
-use omissions::Omissions;
-use outlook::Outlook;
-use plan::{Plan, Stock};
 use registration::{Registration, Removal};
-use shortage::Shortage;
-use trust::Trust;
 
 #[derive(Debug)]
 pub struct Pool {

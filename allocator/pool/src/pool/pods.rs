@@ -3,10 +3,10 @@
 use ipnet::Ipv4Net;
 
 use super::Pool;
-use super::trust::SyncProof;
-use crate::ids::{PodRef, PodUid};
-use crate::sync::{self, LivePod, SyncReport, SyncToken};
-use crate::time::Moment;
+use crate::model::ids::{PodRef, PodUid};
+use crate::model::time::Moment;
+use crate::safety::sync::{self, LivePod, SyncReport, SyncToken};
+use crate::safety::trust::SyncProof;
 use crate::waiters::TooManyWaiters;
 
 impl Pool {

@@ -1,8 +1,8 @@
 //! Which Nodes the pool serves, and with which settings.
 
-use crate::ids::NodeRef;
-use crate::record::Record;
-use crate::targets::Settings;
+use crate::model::ids::NodeRef;
+use crate::model::record::Record;
+use crate::sizing::targets::Settings;
 
 #[derive(Debug)]
 pub(super) struct Registration {

@@ -4,17 +4,17 @@ use std::net::Ipv4Addr;
 
 use super::Pool;
 use super::symptoms::{SLOW_TOKEN, Symptoms};
-use crate::cause::Cause;
-use crate::demand::Standing;
-use crate::headroom::Headroom;
-use crate::ids::NodeRef;
-use crate::interface::Interface;
-use crate::inventory::Counts;
-use crate::slot::Mode;
-use crate::subnet::Advice;
-use crate::supply::Supply;
-use crate::targets::Settings;
-use crate::time::Moment;
+use crate::model::cause::Cause;
+use crate::model::ids::NodeRef;
+use crate::model::interface::Interface;
+use crate::model::slot::Mode;
+use crate::model::time::Moment;
+use crate::safety::inventory::Counts;
+use crate::sizing::demand::Standing;
+use crate::sizing::headroom::Headroom;
+use crate::sizing::subnet::Advice;
+use crate::sizing::supply::Supply;
+use crate::sizing::targets::Settings;
 use crate::waiters::Waiter;
 
 impl Pool {

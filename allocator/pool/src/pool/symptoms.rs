@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::outlook::Outlook;
-use crate::cause::Cause;
-use crate::ec2::Action;
-use crate::time::Moment;
+use crate::model::cause::Cause;
+use crate::model::ec2::Action;
+use crate::model::time::Moment;
+use crate::sizing::outlook::Outlook;
 
 /// A pod that waits this long for a token is held up by EC2's rate limit, not by its latency.
 pub(super) const SLOW_TOKEN: Duration = Duration::from_secs(1);

@@ -1,0 +1,17 @@
+//! How much to ask EC2 for or give back, and when. A mistake here costs time or calls, and never an address.
+
+pub mod arrivals;
+pub mod backoffs;
+pub mod budget;
+pub mod demand;
+pub mod free_count;
+pub mod headroom;
+pub mod outlook;
+pub mod plan;
+pub mod probes;
+pub mod rush;
+pub mod shortage;
+pub mod subnet;
+pub mod supply;
+pub mod targets;
+pub mod tokens;

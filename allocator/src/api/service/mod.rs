@@ -1,0 +1,5 @@
+//! What each method does.
+
+pub mod methods;
+pub mod parse;
+pub mod reads;

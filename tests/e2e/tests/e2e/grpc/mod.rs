@@ -1,0 +1,5 @@
+//! The allocator's API.
+
+pub mod api;
+pub mod authentication;
+pub mod limits;

@@ -1,0 +1,7 @@
+//! What operators see.
+
+pub mod audit;
+pub mod manual;
+pub mod monitoring;
+pub mod plugin;
+pub mod traces;

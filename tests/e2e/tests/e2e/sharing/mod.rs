@@ -1,0 +1,5 @@
+//! Berth beside other controllers and users.
+
+pub mod migration;
+pub mod neighbours;
+pub mod strangers;
