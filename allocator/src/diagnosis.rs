@@ -219,7 +219,7 @@ mod tests {
         };
         let timing = Timing { cooldown: COOLDOWN, release_delay: COOLDOWN, staleness: COOLDOWN };
         let tenure = Tenure { writer: "now".into(), epoch: "epoch".into(), timing, prefix_fallback: true };
-        let edition = Edition { uid: "object".into(), generation: 1 };
+        let edition = ObjectGeneration { uid: "object".into(), generation: 1 };
         let seal = Some(Seal { edition: edition.clone(), history: "object".into(), serial: 1 });
         let ledger =
             Ledger { stored: Stored { version: Version("1".into()), record: record.into() }, edition, seal };

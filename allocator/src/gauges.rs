@@ -23,7 +23,7 @@ pub fn register(allocator: &Arc<Allocator>) {
     };
     derive("berth_addresses", "Addresses in all pools", "state", addresses_by_state);
     derive("berth_pools", "Pools, by what starves them", "starved", |leader| {
-        leader.directory().with_pools(pools_by_reason)
+        leader.feed().with_pools(pools_by_reason)
     });
     derive(
         "berth_subnet_free_addresses",
@@ -39,7 +39,7 @@ pub fn register(allocator: &Arc<Allocator>) {
     );
     let source = allocator.clone();
     let by_subnet = move || match source.leader() {
-        Ok(leader) => leader.directory().with_pools(addresses_by_subnet),
+        Ok(leader) => leader.feed().with_pools(addresses_by_subnet),
         Err(_) => SeriesBy::new(),
     };
     let help = "Addresses in the pools of each subnet";
@@ -58,7 +58,7 @@ fn states(counts: Counts) -> [(&'static str, u32); 6] {
 }
 
 fn addresses_by_state(leader: &Leader) -> Series {
-    let totals = leader.directory().with_pools(view::totals);
+    let totals = leader.feed().with_pools(view::totals);
     states(totals).into_iter().map(|(state, count)| (state.to_owned(), count as usize)).collect()
 }
 

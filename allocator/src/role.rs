@@ -170,14 +170,15 @@ impl Allocator {
         let leaked_count: Gauge =
             process.metrics.add("leaked_eni_count", "Leaked network interfaces at the last sweep");
         let config_map = notes::config_map(process).await;
-        let Ownership { deeds, reference_present, rival } = Ownership::follow(process, config_map).await;
+        let Ownership { fingerprint, reference_present, rival } =
+            Ownership::follow(process, config_map).await;
         ownership::announce(process, rival.clone(), |rival| *rival);
         let installation = Installation::follow(process).await;
         let others = Others { first_berth: installation.first(), rival, reference_present };
         self.ledgers.mirror.listed().await;
         let gap_check = move |since: Instant| {
-            let deeds = deeds.clone();
-            async move { deeds.unchanged_since(since).await }
+            let fingerprint = fingerprint.clone();
+            async move { fingerprint.unchanged_since(since).await }
         };
         let lead = async |term: Term| {
             let _resigns = Resignation(self);

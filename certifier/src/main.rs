@@ -2,8 +2,8 @@
 //! no keys and renders the same every time.
 
 mod authority;
-mod orders;
 mod secrets;
+mod specs;
 mod verify;
 mod webhook;
 
@@ -16,7 +16,7 @@ use berth_runtime::lease::{Elector, Term};
 use berth_runtime::process::{self, Process};
 use berth_runtime::queue::{Next, Queue};
 
-use crate::orders::Orders;
+use crate::specs::CertificateSpecs;
 
 /// Secrets are not watched, so a deleted one stays missing for up to this long.
 const CHECK_EVERY: Duration = Duration::from_secs(10);
@@ -30,26 +30,26 @@ struct Flags {
     #[command(flatten)]
     lease: LeaseFlags,
     #[command(flatten)]
-    orders: Orders,
+    specs: CertificateSpecs,
 }
 
 fn main() -> ExitCode {
-    let Flags { common, lease, orders } = flags::parse();
+    let Flags { common, lease, specs } = flags::parse();
     process::run(names::CERTIFIER, &common, &lease, async |process| {
-        Elector::new(&process).run(async |term| lead(term, &process, &orders).await).await;
+        Elector::new(&process).run(async |term| lead(term, &process, &specs).await).await;
         Ok(())
     })
 }
 
-async fn lead(term: Term, process: &Process, orders: &Orders) {
+async fn lead(term: Term, process: &Process, specs: &CertificateSpecs) {
     // There is only one piece of work. The queue gives it a timer, backoff and a heartbeat.
     let queue = Queue::new();
     let everything = || vec![()];
-    let reconcile = |()| check(process.clone(), orders.clone());
+    let reconcile = |()| check(process.clone(), specs.clone());
     queue.run(&term, &process.health, 1, everything, reconcile).await;
 }
 
-async fn check(process: Process, orders: Orders) -> anyhow::Result<Next> {
-    secrets::fulfil(&process, &orders).await?;
+async fn check(process: Process, specs: CertificateSpecs) -> anyhow::Result<Next> {
+    secrets::reconcile(&process, &specs).await?;
     Ok(Next::Again(CHECK_EVERY))
 }

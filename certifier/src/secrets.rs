@@ -12,7 +12,7 @@ use serde_json::json;
 use time::OffsetDateTime;
 
 use crate::authority::Pair;
-use crate::orders::{Order, Orders};
+use crate::specs::{CertificateSpec, CertificateSpecs};
 use crate::{verify, webhook};
 
 const TLS: &str = "kubernetes.io/tls";
@@ -27,7 +27,7 @@ fn pair(secret: &Secret) -> Option<Pair> {
 }
 
 #[tracing::instrument(name = "check certificates", skip_all)]
-pub async fn fulfil(process: &Process, orders: &Orders) -> anyhow::Result<()> {
+pub async fn reconcile(process: &Process, specs: &CertificateSpecs) -> anyhow::Result<()> {
     let secrets = Api::<Secret>::namespaced(process.client.clone(), &process.namespace);
     let now = OffsetDateTime::now_utc();
     let report = |secret: &str, error: &anyhow::Error| {
@@ -41,16 +41,16 @@ pub async fn fulfil(process: &Process, orders: &Orders) -> anyhow::Result<()> {
         let note = format!("The Secret {secret} cannot be filled: {}", kubernetes::explain_chain(error));
         process.events.warning(regarding, "CertificateNotIssued", note);
     };
-    let ca = fresh_ca(&secrets, &orders.ca_secret, now)
+    let ca = fresh_ca(&secrets, &specs.ca_secret, now)
         .await
-        .inspect_err(|error| report(&orders.ca_secret, error))?;
+        .inspect_err(|error| report(&specs.ca_secret, error))?;
     // One Secret that cannot be filled holds up no other.
     let mut outcome = Ok(());
-    for order in &orders.certificates {
+    for spec in &specs.certificates {
         outcome = outcome
-            .and(fill(&secrets, order, &ca, now).await.inspect_err(|error| report(&order.secret, error)));
+            .and(fill(&secrets, spec, &ca, now).await.inspect_err(|error| report(&spec.secret, error)));
     }
-    if let Some(name) = &orders.webhook_configuration {
+    if let Some(name) = &specs.webhook_configuration {
         webhook::trust(process, name, &ca).await?;
     }
     outcome
@@ -72,24 +72,29 @@ async fn fresh_ca(secrets: &Api<Secret>, name: &str, now: OffsetDateTime) -> any
     Ok(ca)
 }
 
-async fn fill(secrets: &Api<Secret>, order: &Order, ca: &Pair, now: OffsetDateTime) -> anyhow::Result<()> {
-    if let Some(stored) = find(secrets, &order.secret).await? {
-        let Err(flaw) = check(&stored, order, ca, now) else { return Ok(()) };
+async fn fill(
+    secrets: &Api<Secret>,
+    spec: &CertificateSpec,
+    ca: &Pair,
+    now: OffsetDateTime,
+) -> anyhow::Result<()> {
+    if let Some(stored) = find(secrets, &spec.secret).await? {
+        let Err(flaw) = check(&stored, spec, ca, now) else { return Ok(()) };
         let kind = stored.type_.unwrap_or_default();
         ensure!(kind == TLS, "it has the type {kind}, which cannot be changed to {TLS}. Delete or rename it");
-        tracing::info!(secret = order.secret, "replacing the certificate: {flaw:#}");
+        tracing::info!(secret = spec.secret, "replacing the certificate: {flaw:#}");
     }
-    let issued = ca.issue(&order.names, now)?;
+    let issued = ca.issue(&spec.names, now)?;
     // Stored, a certificate that fails this would be replaced again at every check.
-    verify::leaf(&issued, ca, &order.names, now)
+    verify::leaf(&issued, ca, &spec.names, now)
         .context("the CA issues unusable certificates: delete its Secret to get a new one")?;
-    store(secrets, &order.secret, &issued, ca).await
+    store(secrets, &spec.secret, &issued, ca).await
 }
 
 /// An error says how the Secret differs from its order.
-fn check(secret: &Secret, order: &Order, ca: &Pair, now: OffsetDateTime) -> anyhow::Result<()> {
+fn check(secret: &Secret, spec: &CertificateSpec, ca: &Pair, now: OffsetDateTime) -> anyhow::Result<()> {
     let leaf = pair(secret).context("it lacks tls.crt or tls.key")?;
-    verify::leaf(&leaf, ca, &order.names, now)?;
+    verify::leaf(&leaf, ca, &spec.names, now)?;
     // Clients take the CA from this field.
     ensure!(field(secret, "ca.crt").as_ref() == Some(&ca.certificate), "its ca.crt is not the present CA");
     Ok(())
@@ -130,15 +135,15 @@ mod tests {
     #[test]
     fn a_secret_is_kept_only_if_both_its_leaf_and_its_ca_crt_are_the_present_cas() {
         let now = OffsetDateTime::now_utc();
-        let order: Order = "tls=berth.svc".parse().unwrap();
+        let spec: CertificateSpec = "tls=berth.svc".parse().unwrap();
         let ca = Pair::authority(None, now).unwrap();
-        let leaf = ca.issue(&order.names, now).unwrap();
+        let leaf = ca.issue(&spec.names, now).unwrap();
         let old_ca = Pair::authority(None, now).unwrap();
-        let old_leaf = old_ca.issue(&order.names, now).unwrap();
+        let old_leaf = old_ca.issue(&spec.names, now).unwrap();
 
-        check(&secret(&leaf, &ca), &order, &ca, now).unwrap();
-        assert!(check(&secret(&old_leaf, &ca), &order, &ca, now).is_err());
-        assert!(check(&secret(&leaf, &old_ca), &order, &ca, now).is_err());
-        assert!(check(&Secret::default(), &order, &ca, now).is_err());
+        check(&secret(&leaf, &ca), &spec, &ca, now).unwrap();
+        assert!(check(&secret(&old_leaf, &ca), &spec, &ca, now).is_err());
+        assert!(check(&secret(&leaf, &old_ca), &spec, &ca, now).is_err());
+        assert!(check(&Secret::default(), &spec, &ca, now).is_err());
     }
 }

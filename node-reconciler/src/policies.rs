@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use berth_objects::policy::{self, AddressPolicy, Labels, Policy};
 use berth_runtime::kubernetes;
-use berth_runtime::live::{self, GRACE, Probe};
+use berth_runtime::live::{self, ExistenceCheck, GRACE};
 use berth_runtime::mirror::{Mirror, Update};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
@@ -112,6 +112,6 @@ async fn expire(api: Api<AddressPolicy>, in_force: watch::Sender<InForce>, name:
     tracing::warn!(
         "The AddressPolicy {name} is gone. It stays in force for {GRACE:?}, in case it comes back."
     );
-    live::until_gone(&Probe::of(api, &name)).await;
+    live::until_gone(&ExistenceCheck::of(api, &name)).await;
     in_force.send_modify(|in_force| drop(in_force.remove(&name)));
 }

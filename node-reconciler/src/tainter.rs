@@ -34,7 +34,7 @@ const CONCURRENCY: usize = 16;
 
 /// What is known of a Node's supply of addresses.
 #[derive(Debug, PartialEq, Eq)]
-enum Verdict {
+enum AddressSupply {
     /// With the allocator's words for the cause.
     OutOfAddresses(String),
     /// The taint goes once this has lasted for `hold`.
@@ -45,7 +45,7 @@ enum Verdict {
     NotSteered,
 }
 
-impl Verdict {
+impl AddressSupply {
     fn of(pool: Option<&Pool>) -> Self {
         let Some(pool) = pool.filter(|pool| pool.phase() == Phase::Serving) else { return Self::Unknown };
         if let Some(diagnosis) = &pool.out_of_addresses {
@@ -84,7 +84,7 @@ impl Tainter {
         };
         let verdict = self.verdict(&node);
         match verdict {
-            Verdict::NotOut { hold } if node.is_tainted() => {
+            AddressSupply::NotOut { hold } if node.is_tainted() => {
                 if !self.holds.has_lasted(&name, hold, Instant::now()) {
                     return Ok(Next::Again(LOOK_AGAIN_AFTER));
                 }
@@ -92,11 +92,11 @@ impl Tainter {
             _ => self.holds.end(&name),
         }
         let outcome = match verdict {
-            Verdict::OutOfAddresses(cause) if !node.is_tainted() => self.set(&node.facts, &cause).await,
-            Verdict::NotOut { .. } if node.is_tainted() => {
+            AddressSupply::OutOfAddresses(cause) if !node.is_tainted() => self.set(&node.facts, &cause).await,
+            AddressSupply::NotOut { .. } if node.is_tainted() => {
                 self.remove(&node.facts, "it can get addresses again").await
             }
-            Verdict::NotSteered if node.is_tainted() => {
+            AddressSupply::NotSteered if node.is_tainted() => {
                 self.remove(&node.facts, "Berth no longer steers pods away from it").await
             }
             _ => Ok(()),
@@ -112,19 +112,19 @@ impl Tainter {
         }
     }
 
-    fn verdict(&self, node: &WatchedNode) -> Verdict {
+    fn verdict(&self, node: &WatchedNode) -> AddressSupply {
         // The taint is then the other Berth's.
         if self.cluster.installation.yields_to().is_some() {
-            return Verdict::Unknown;
+            return AddressSupply::Unknown;
         }
         if !self.is_on || self.cluster.is_standing_by() {
-            return Verdict::NotSteered;
+            return AddressSupply::NotSteered;
         }
         // A ConfigMap that this process has not seen yet may be back in a moment.
         let may_be_enabled = !self.config.borrow().is_off();
         match self.cluster.candidate(node).management(may_be_enabled) {
-            Management::Managed { instance } => Verdict::of(self.pools.get(instance).as_deref()),
-            Management::NotNeeded | Management::Excluded(_) => Verdict::NotSteered,
+            Management::Managed { instance } => AddressSupply::of(self.pools.get(instance).as_deref()),
+            Management::NotNeeded | Management::Excluded(_) => AddressSupply::NotSteered,
         }
     }
 
@@ -173,17 +173,20 @@ mod tests {
     #[test]
     fn only_a_serving_pool_says_anything_and_starvation_alone_is_no_reason() {
         let out = Pool { out_of_addresses: starved_pool(Reason::SubnetFull).starved, ..pool() };
-        assert_eq!(Verdict::of(Some(&out)), Verdict::OutOfAddresses("the diagnosis".to_owned()));
-        assert_eq!(Verdict::of(Some(&starved_pool(Reason::SubnetFull))), Verdict::NotOut { hold: HOLD });
-        assert_eq!(Verdict::of(Some(&pool_in(Phase::Adopting))), Verdict::Unknown);
-        assert_eq!(Verdict::of(None), Verdict::Unknown);
+        assert_eq!(AddressSupply::of(Some(&out)), AddressSupply::OutOfAddresses("the diagnosis".to_owned()));
+        assert_eq!(
+            AddressSupply::of(Some(&starved_pool(Reason::SubnetFull))),
+            AddressSupply::NotOut { hold: HOLD }
+        );
+        assert_eq!(AddressSupply::of(Some(&pool_in(Phase::Adopting))), AddressSupply::Unknown);
+        assert_eq!(AddressSupply::of(None), AddressSupply::Unknown);
     }
 
     /// The subnet's reserve, or a pause in top-ups after a shortage, keeps it empty.
     #[test]
     fn an_empty_pool_that_asks_ec2_for_nothing_loses_its_taint_as_soon_as_any() {
         let empty = Pool { counts: Some(Counts { capacity: 9, used: 4, ..Counts::default() }), ..pool() };
-        assert_eq!(Verdict::of(Some(&empty)), Verdict::NotOut { hold: HOLD });
+        assert_eq!(AddressSupply::of(Some(&empty)), AddressSupply::NotOut { hold: HOLD });
     }
 
     #[test]
@@ -199,8 +202,11 @@ mod tests {
     #[test]
     fn an_empty_pool_that_ec2_has_not_answered_keeps_its_taint_for_longer() {
         let throttled = starved_pool(Reason::Ec2Throttled);
-        assert_eq!(Verdict::of(Some(&throttled)), Verdict::NotOut { hold: HOLD_WITHOUT_EVIDENCE });
+        assert_eq!(
+            AddressSupply::of(Some(&throttled)),
+            AddressSupply::NotOut { hold: HOLD_WITHOUT_EVIDENCE }
+        );
         let warm = Pool { counts: Some(Counts { capacity: 9, warm: 1, ..Counts::default() }), ..throttled };
-        assert_eq!(Verdict::of(Some(&warm)), Verdict::NotOut { hold: HOLD });
+        assert_eq!(AddressSupply::of(Some(&warm)), AddressSupply::NotOut { hold: HOLD });
     }
 }

@@ -6,12 +6,12 @@
 //! `eviction` runs beside them. All that is the leader's work, while every replica serves the `webhook`.
 
 mod assign;
-mod bystanders;
 mod caches;
 mod cause;
 mod eviction;
 mod flags;
 mod free;
+mod ignored;
 mod placement;
 mod pod_api;
 mod reconciler;

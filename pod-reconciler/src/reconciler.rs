@@ -19,11 +19,11 @@ use kube::Api;
 use kube::runtime::watcher;
 
 use crate::assign::Assigner;
-use crate::bystanders::Bystanders;
 use crate::caches::Caches;
 use crate::eviction::Evictor;
 use crate::flags::Policy;
 use crate::free::Freer;
+use crate::ignored::IgnoredPods;
 use crate::pod_api::PodApi;
 use crate::sync::Syncer;
 use crate::waits::Waits;
@@ -38,7 +38,7 @@ pub struct Reconciler {
     pub caches: Arc<Caches>,
     pub binder: Arc<Binder>,
     allocator: Allocator,
-    bystanders: Bystanders,
+    ignored: IgnoredPods,
     queue: Arc<Queue<Work>>,
     assigner: Assigner,
     freer: Freer,
@@ -73,7 +73,7 @@ impl Reconciler {
         );
         Self {
             binder: Arc::new(binder),
-            bystanders: Bystanders::default(),
+            ignored: IgnoredPods::default(),
             assigner,
             freer: Freer::new(allocator.clone(), caches.clone(), pod_api, queue.clone()),
             syncer: Syncer::new(
@@ -112,7 +112,7 @@ impl Reconciler {
         loop {
             tokio::select! {
                 () = self.list_and_watch_pods() => {}
-                () = self.bystanders.until_list_is_needed() => {}
+                () = self.ignored.until_list_is_needed() => {}
             }
         }
     }
@@ -123,8 +123,7 @@ impl Reconciler {
         let config = watcher::Config::default().fields(UNFINISHED);
         let reduce = |pod: PodFacts| {
             // The change that makes a cached pod a bystander must still be seen.
-            let is_kept =
-                self.caches.pods.contains(&pod.uid) || !self.bystanders.leave_out(&pod, &self.caches);
+            let is_kept = self.caches.pods.contains(&pod.uid) || !self.ignored.leave_out(&pod, &self.caches);
             is_kept.then(|| (pod.uid.clone(), pod))
         };
         let report = |change| {
@@ -143,7 +142,7 @@ impl Reconciler {
         };
         let report = |change| {
             for (name, _, new) in self.caches.nodes.apply(change) {
-                self.bystanders.node_changed(&name, new.as_ref().map(|node| &node.facts));
+                self.ignored.node_changed(&name, new.as_ref().map(|node| &node.facts));
                 self.wake_pods_on(&name);
             }
         };
@@ -196,7 +195,7 @@ impl Reconciler {
         }
         let Some(old) = old else { return };
         if !old.is_bound() {
-            return self.forget_if_bystander(new);
+            return self.forget_if_ignored(new);
         }
         if new.as_ref().is_some_and(|pod| pod.is_force_deleted()) {
             self.wait_out_grace(&old);
@@ -230,8 +229,8 @@ impl Reconciler {
     }
 
     /// Every pod is cached until it is bound, since its Binding may need an address.
-    fn forget_if_bystander(&self, pod: Option<Arc<PodFacts>>) {
-        if let Some(pod) = pod.filter(|pod| self.bystanders.leave_out(pod, &self.caches)) {
+    fn forget_if_ignored(&self, pod: Option<Arc<PodFacts>>) {
+        if let Some(pod) = pod.filter(|pod| self.ignored.leave_out(pod, &self.caches)) {
             self.caches.pods.apply(Change::Deleted((pod.uid.clone(), PodFacts::clone(&pod))));
         }
     }

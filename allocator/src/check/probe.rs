@@ -24,7 +24,7 @@ const AGREEING_READS: usize = 8;
 const SEARCH_FOR: Duration = Duration::from_secs(15);
 const REPORT_IT: &str = "Please report this output.";
 
-struct Probe<'a> {
+struct LiveCheck<'a> {
     /// Never repeats a call.
     client: &'a Client,
     patient: &'a Client,
@@ -50,7 +50,7 @@ pub async fn run(
             return report.failed("--probe-interface", format_args!("Cannot catch signals: {error}"));
         }
     };
-    let probe = Probe { client, patient, eni, held, staleness, interrupted, report };
+    let probe = LiveCheck { client, patient, eni, held, staleness, interrupted, report };
     let mut added = Vec::new();
     // The address stays while the prefix is assigned, to show whether a reply lists older slots.
     for kind in [Mode::Secondary, Mode::Prefix] {
@@ -83,7 +83,7 @@ fn words(slots: &[Slot]) -> String {
     format!("[{}]", slots.iter().map(Slot::to_string).collect::<Vec<_>>().join(", "))
 }
 
-impl Probe<'_> {
+impl LiveCheck<'_> {
     /// Returns the slot that the interface gained, if it is known.
     async fn assign(&self, kind: Mode) -> Option<Slot> {
         let reply = match ec2::assign(self.client, self.eni, kind, 1).send().await {

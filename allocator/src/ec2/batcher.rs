@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::pace::Pace;
+use super::describe_backoff::DescribeBackoff;
 use super::sdk::MOST_FILTER_VALUES;
 
 const LARGEST_BATCH: usize = MOST_FILTER_VALUES;
@@ -85,7 +85,7 @@ impl<A: Send + 'static> Batcher<A> {
         let (sender, mut questions) = mpsc::unbounded_channel::<Question<A>>();
         tokio::spawn(async move {
             let mut backlog = Backlog::<A> { questions: Vec::new(), ready_at: Instant::now() };
-            let mut pace = Pace::default();
+            let mut pace = DescribeBackoff::default();
             let mut in_flight = JoinSet::<bool>::new();
             loop {
                 let may_send = !backlog.questions.is_empty() && in_flight.len() < BATCHES_IN_FLIGHT;

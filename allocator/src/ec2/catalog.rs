@@ -12,8 +12,8 @@ use berth_proto::v1::Reason;
 use ipnet::Ipv4Net;
 use tokio::sync::Mutex;
 
+use super::action_limiter::Page;
 use super::failure::Ec2Error;
-use super::lane::Page;
 use super::sdk::{LARGEST_PAGE, Sdk, filter};
 use crate::diagnosis;
 

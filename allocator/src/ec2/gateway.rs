@@ -12,14 +12,14 @@ use berth_runtime::metrics::Metrics;
 use parking_lot::Mutex;
 use tracing::Span;
 
+use super::action_limiter::ActionLimiter;
 use super::addresses::{self, Listing, Mutated, Observation};
 use super::batcher::Batcher;
 use super::catalog::Catalog;
+use super::describe_backoff::DescribeBackoff;
 use super::failure::Ec2Error;
 use super::instances::Instances;
-use super::lane::Lane;
 use super::leaked::LeakedInterfaces;
-use super::pace::Pace;
 use super::sdk::{MOST_FILTER_VALUES, Sdk, filter};
 use crate::flags::ServeFlags;
 
@@ -29,7 +29,7 @@ pub struct Gateway {
     vpc: VpcId,
     instances: Arc<Instances>,
     listings: Batcher<Listing>,
-    subnet_pace: Mutex<Pace>,
+    subnet_pace: Mutex<DescribeBackoff>,
 }
 
 impl Gateway {
@@ -63,7 +63,7 @@ impl Gateway {
         listing.observation(&self.vpc, &instance, &eni)
     }
 
-    pub fn lane(&self, action: Action) -> &Lane {
+    pub fn lane(&self, action: Action) -> &ActionLimiter {
         self.sdk.lane(action)
     }
 

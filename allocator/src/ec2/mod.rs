@@ -1,14 +1,14 @@
 //! Every EC2 call. A running allocator makes them through [`Gateway`].
 
+mod action_limiter;
 mod addresses;
 mod batcher;
 mod catalog;
+mod describe_backoff;
 mod failure;
 mod gateway;
 mod instances;
-mod lane;
 mod leaked;
-mod pace;
 mod sdk;
 
 pub use addresses::{Mutated, Observation, assign, listed_by, slots_of, unassign};

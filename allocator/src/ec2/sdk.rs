@@ -13,8 +13,8 @@ use aws_sdk_ec2::types::{Filter, NetworkInterface, Subnet};
 use berth_pool::{Action, Priority};
 use berth_runtime::metrics::Metrics;
 
+use super::action_limiter::{ActionLimiter, LaneMetrics, Page};
 use super::failure::Ec2Error;
-use super::lane::{Lane, LaneMetrics, Page};
 use crate::flags::ServeFlags;
 use crate::quota::{self, Quota};
 
@@ -23,13 +23,13 @@ pub const MOST_FILTER_VALUES: usize = 200;
 
 pub struct Sdk {
     pub client: aws_sdk_ec2::Client,
-    assign: Lane,
-    unassign: Lane,
-    pub delete_interface: Lane,
-    pub describe_instances: Lane,
-    pub describe_instance_types: Lane,
-    describe_interfaces: Lane,
-    describe_subnets: Lane,
+    assign: ActionLimiter,
+    unassign: ActionLimiter,
+    pub delete_interface: ActionLimiter,
+    pub describe_instances: ActionLimiter,
+    pub describe_instance_types: ActionLimiter,
+    describe_interfaces: ActionLimiter,
+    describe_subnets: ActionLimiter,
 }
 
 /// Matches the values literally, whatever wildcard characters they hold.
@@ -81,7 +81,7 @@ impl Access {
 impl Sdk {
     pub async fn connect(flags: &ServeFlags, metrics: &Metrics) -> anyhow::Result<Self> {
         let metrics = LaneMetrics::new(metrics);
-        let lane = |documented: Quota| Lane::new(documented.unless_in(&flags.ec2_quota), &metrics);
+        let lane = |documented: Quota| ActionLimiter::new(documented.unless_in(&flags.ec2_quota), &metrics);
         let access = Access::load(flags.aws_region.as_deref(), flags.role_arn.as_deref(), flags.ec2_timeout);
         Ok(Self {
             client: access.await?.client,
@@ -95,7 +95,7 @@ impl Sdk {
         })
     }
 
-    pub fn lane(&self, action: Action) -> &Lane {
+    pub fn lane(&self, action: Action) -> &ActionLimiter {
         match action {
             Action::Assign => &self.assign,
             Action::Unassign => &self.unassign,

@@ -7,7 +7,7 @@ use berth_runtime::lease::Term;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::directory::Directory;
+use super::feed::PoolFeed;
 use super::subnets::Subnets;
 use crate::ec2::Gateway;
 use crate::ledger::Ledgers;
@@ -18,7 +18,7 @@ pub(super) struct Context {
     pub scope: CancellationToken,
     pub ec2: Arc<Gateway>,
     pub ledgers: Arc<Ledgers>,
-    pub directory: Arc<Directory>,
+    pub feed: Arc<PoolFeed>,
     pub subnets: Arc<Subnets>,
     pub rush: Mutex<Rush>,
 }

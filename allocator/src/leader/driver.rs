@@ -93,7 +93,7 @@ pub(super) async fn run(context: Arc<Context>, handle: &PoolHandle) -> Exit {
                 }
             }
             driver.context.rush.lock().observe(state.machine.pool(), now);
-            driver.context.directory.publish(state.summary());
+            driver.context.feed.publish(state.summary());
             state.machine.next_deadline(now)
         };
         outcome = driver.next_outcome(handle, deadline).await;

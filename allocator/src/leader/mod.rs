@@ -1,8 +1,8 @@
 //! The pools of one tenure. All of it is dropped when the tenure ends.
 
 mod context;
-mod directory;
 mod driver;
+mod feed;
 mod handle;
 mod subnets;
 mod unproven;
@@ -28,8 +28,8 @@ use crate::ec2::Gateway;
 use crate::ledger::{Ledgers, Remarks};
 use crate::{clock, diagnosis};
 use context::Context;
-use directory::Directory;
 use driver::Exit;
+use feed::PoolFeed;
 use handle::PoolHandle;
 use subnets::Subnets;
 use unproven::Unproven;
@@ -65,7 +65,7 @@ impl Leader {
             scope,
             ec2: ec2.clone(),
             ledgers,
-            directory: Arc::default(),
+            feed: Arc::default(),
             subnets: subnets.clone(),
             rush: Mutex::new(Rush::new(ec2.lane(Action::Assign).rate)),
         };
@@ -79,8 +79,8 @@ impl Leader {
         leader
     }
 
-    pub fn directory(&self) -> &Arc<Directory> {
-        &self.context.directory
+    pub fn feed(&self) -> &Arc<PoolFeed> {
+        &self.context.feed
     }
 
     pub fn subnets(&self) -> &Subnets {
@@ -204,7 +204,7 @@ impl Leader {
         let stored = self.context.ledgers.mirror.get(interface.instance.as_str());
         let policy = stored.and_then(|ledger| ledger.policy.clone());
         let handle = Arc::new(PoolHandle::new(machine, policy, self.scope().child_token()));
-        self.directory().publish(handle.state.lock().summary());
+        self.feed().publish(handle.state.lock().summary());
         self.subnets().join(&interface, handle.clone());
         pools.insert(interface.instance.clone(), handle.clone());
         self.spawn(self.clone().drive(interface.instance, handle.clone()));
@@ -219,7 +219,7 @@ impl Leader {
         self.pools.lock().remove(&instance);
         handle.close();
         self.subnets().leave(&instance);
-        self.directory().remove(instance.as_str());
+        self.feed().remove(instance.as_str());
     }
 
     /// Finds the ledgers that have no pool. One may have been created just as its last pool ended.

@@ -154,10 +154,10 @@ impl Entry {
         if !self.subnet.has_advice(now) {
             return;
         }
-        let standings: Vec<_> = self.pools.values().map(|pool| pool.read(Pool::standing)).collect();
-        let advice = self.subnet.advise(&standings, calm, now);
+        let demands: Vec<_> = self.pools.values().map(|pool| pool.read(Pool::demand)).collect();
+        let advice = self.subnet.advise(&demands, calm, now);
         let headroom = self.subnet.headroom();
-        let supply = self.subnet.supply(&standings, now);
+        let supply = self.subnet.supply(&demands, now);
         for (pool, advice) in self.pools.values().zip(advice) {
             // Every input wakes a driver, so a pool is not told what it knows.
             if pool.read(Pool::advice) != advice {

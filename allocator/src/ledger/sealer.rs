@@ -1,7 +1,7 @@
 //! Between the pool's seal and its stored form, which also says whose it is.
 
 use berth_objects::ledger::{self as schema, NodeAddressPool};
-use berth_pool::{Edition, Seal};
+use berth_pool::{ObjectGeneration, Seal};
 
 #[derive(Clone)]
 pub struct Sealer {
@@ -33,7 +33,7 @@ impl Sealer {
         if stored.vpc != self.vpc {
             return None;
         }
-        let edition = Edition { uid: stored.uid.as_str().into(), generation: stored.generation };
+        let edition = ObjectGeneration { uid: stored.uid.as_str().into(), generation: stored.generation };
         Some(Seal {
             edition,
             history: stored.history.as_str().into(),

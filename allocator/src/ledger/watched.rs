@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_objects::ledger::{self as schema, NodeAddressPool};
-use berth_pool::{Edition, Ledger, Record, Stored, Version};
+use berth_pool::{Ledger, ObjectGeneration, Record, Stored, Version};
 use berth_runtime::{decode, slim};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -39,15 +39,15 @@ pub fn version(metadata: &ObjectMeta) -> Version {
     Version(metadata.resource_version.clone().unwrap_or_default())
 }
 
-pub fn edition(metadata: &ObjectMeta) -> Edition {
+pub fn edition(metadata: &ObjectMeta) -> ObjectGeneration {
     let uid = metadata.uid.as_deref().unwrap_or_default().into();
-    Edition { uid, generation: metadata.generation.unwrap_or_default() }
+    ObjectGeneration { uid, generation: metadata.generation.unwrap_or_default() }
 }
 
 #[derive(PartialEq)]
 pub struct Watched {
     pub version: Version,
-    pub edition: Edition,
+    pub edition: ObjectGeneration,
     /// The error says why the record is unreadable.
     pub record: Result<Arc<Record>, String>,
     pub cluster: Option<String>,

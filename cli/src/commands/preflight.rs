@@ -8,7 +8,7 @@ use berth_objects::settings::SHARED_CONFIG_MAP;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Node, Regime};
+use crate::cluster::{Cluster, ClusterConfig, Node};
 use crate::output::{self, Answer, Finding, Level};
 
 const OLDEST_KUBERNETES: (u32, u32) = (1, 30);
@@ -22,21 +22,25 @@ pub struct Preflight {
 }
 
 pub async fn ask(cluster: &Cluster) -> anyhow::Result<Preflight> {
-    let (version, regime, mut nodes, pods) =
-        tokio::try_join!(cluster.version(), Regime::read(cluster), Node::all(cluster), cluster.pods())?;
+    let (version, config, mut nodes, pods) = tokio::try_join!(
+        cluster.version(),
+        ClusterConfig::read(cluster),
+        Node::all(cluster),
+        cluster.pods()
+    )?;
     nodes.retain(|node| node.facts.os.as_deref().is_some_and(|os| os.eq_ignore_ascii_case("windows")));
-    let complaints = regime.shared_complaints.clone();
+    let complaints = config.shared_complaints.clone();
     let left_out = format!("The values below leave out these keys of {SHARED_CONFIG_MAP}.");
     let findings = vec![
         kubernetes(&version),
-        owner(&regime),
+        owner(&config),
         Finding::of_items(Level::Warning, "unreadable settings", complaints, &left_out),
-        adoption(&regime, &nodes, &pods),
-        unmanaged_nodes(&regime, &nodes),
+        adoption(&config, &nodes, &pods),
+        unmanaged_nodes(&config, &nodes),
         doubled(&pods),
         unreadable(&pods),
     ];
-    Ok(Preflight { findings, helm_values: helm_values(&regime) })
+    Ok(Preflight { findings, helm_values: helm_values(&config) })
 }
 
 /// `version` is like `v1.34.3-eks-473151a`.
@@ -50,30 +54,30 @@ fn kubernetes(version: &str) -> Finding {
     Finding::new(Level::Failure, "kubernetes", format!("{version}. Berth needs {major}.{minor} or newer."))
 }
 
-fn owner(regime: &Regime) -> Finding {
-    let (level, text) = match (regime.rival, &regime.berth.namespace) {
+fn owner(config: &ClusterConfig) -> Finding {
+    let (level, text) = match (config.rival, &config.berth.namespace) {
         (Some(rival @ Rival::OlderController), _) => {
             (Level::Warning, format!("The older controller. {rival}"))
         }
         (Some(rival), _) => (Level::Warning, format!("The reference. {rival}")),
-        (None, Some(namespace)) if regime.config.enabled => (Level::Ok, format!("Berth, in {namespace}")),
+        (None, Some(namespace)) if config.config.enabled => (Level::Ok, format!("Berth, in {namespace}")),
         (None, Some(namespace)) => (Level::Ok, format!("Nobody. Berth is in {namespace}, and is off")),
         (None, None) => (Level::Ok, "Nobody, so Berth would begin at once".to_owned()),
     };
     Finding::new(level, "owner of addresses", text)
 }
 
-fn adoption(regime: &Regime, nodes: &[Node], pods: &[PodFacts]) -> Finding {
-    let managed = nodes.iter().filter(|node| regime.why_no_pool(node).is_none());
+fn adoption(config: &ClusterConfig, nodes: &[Node], pods: &[PodFacts]) -> Finding {
+    let managed = nodes.iter().filter(|node| config.why_no_pool(node).is_none());
     let managed: HashSet<_> = managed.map(|node| node.facts.name.as_str()).collect();
     let adopted = pods.iter().filter(|pod| managed.contains(&*pod.node) && pod.parsed_address().is_some());
     let text = format!("Windows nodes: {}. Pods with an address: {}", managed.len(), adopted.count());
     Finding::new(Level::Ok, "to adopt", text)
 }
 
-fn unmanaged_nodes(regime: &Regime, nodes: &[Node]) -> Finding {
+fn unmanaged_nodes(config: &ClusterConfig, nodes: &[Node]) -> Finding {
     let describe = |node: &Node| {
-        Some(format!("{}: {}", node.facts.name, regime.why_no_pool(node)?.explain(&node.facts)))
+        Some(format!("{}: {}", node.facts.name, config.why_no_pool(node)?.explain(&node.facts)))
     };
     let unmanaged = nodes.iter().filter_map(describe).collect();
     Finding::of_items(Level::Warning, "unmanaged nodes", unmanaged, "Berth would give their pods no address.")
@@ -101,9 +105,9 @@ fn unreadable(pods: &[PodFacts]) -> Finding {
     Finding::of_items(Level::Failure, "unreadable annotations", items, "Delete these pods.")
 }
 
-fn helm_values(regime: &Regime) -> BTreeMap<&'static str, BTreeMap<&'static str, Value>> {
-    let settings = regime.shared_config.settings();
-    let mut addresses = BTreeMap::from([("prefixDelegation", json!(regime.shared_config.prefix_delegation))]);
+fn helm_values(config: &ClusterConfig) -> BTreeMap<&'static str, BTreeMap<&'static str, Value>> {
+    let settings = config.shared_config.settings();
+    let mut addresses = BTreeMap::from([("prefixDelegation", json!(config.shared_config.prefix_delegation))]);
     let targets = [
         ("warmIpTarget", settings.warm_ip_target),
         ("minimumIpTarget", settings.minimum_ip_target),
@@ -112,7 +116,7 @@ fn helm_values(regime: &Regime) -> BTreeMap<&'static str, BTreeMap<&'static str,
     addresses.extend(targets.into_iter().filter_map(|(key, target)| Some((key, json!(target?)))));
     let mut values = BTreeMap::from([("addresses", addresses)]);
     // The reference owns that CRD.
-    if regime.is_reference_present || regime.rival == Some(Rival::AddressesOfReference) {
+    if config.is_reference_present || config.rival == Some(Rival::AddressesOfReference) {
         values.insert("crds", BTreeMap::from([("cniNode", json!(false))]));
     }
     values

@@ -7,7 +7,7 @@ use berth_objects::pod::PodFacts;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-use crate::cluster::{Cluster, Installation, Leader, Node, Pool, Regime, Totals};
+use crate::cluster::{Cluster, ClusterConfig, Installation, Leader, Node, Pool, Totals};
 use crate::output::{self, Answer, Finding, Level};
 
 /// New pods get no address without these.
@@ -24,26 +24,30 @@ pub struct Status {
 }
 
 pub async fn ask(cluster: &Cluster) -> anyhow::Result<Status> {
-    let (regime, pools, mut nodes, pods) =
-        tokio::try_join!(Regime::read(cluster), Pool::all(cluster), Node::all(cluster), cluster.pods())?;
+    let (config, pools, mut nodes, pods) = tokio::try_join!(
+        ClusterConfig::read(cluster),
+        Pool::all(cluster),
+        Node::all(cluster),
+        cluster.pods()
+    )?;
     nodes.retain(|node| node.facts.needs_addresses());
-    let berth = &regime.berth;
+    let berth = &config.berth;
     let totals = Totals::of(&pools);
     let mut findings = Vec::new();
     if berth.namespace.is_none() {
         findings.push(Finding::new(Level::Failure, "berth", berth.remedy_for(ALLOCATOR)));
     } else {
         findings.extend(leaders(berth));
-        findings.push(ownership(&regime));
-        findings.extend(unreadable_settings(&regime));
+        findings.push(ownership(&config));
+        findings.extend(unreadable_settings(&config));
         findings.extend(certificates(berth, Timestamp::now()));
         findings.push(addresses(&totals));
         findings.push(starved_pools(&pools));
-        findings.push(waiting_pods(&regime, &pods, &nodes, &pools));
+        findings.push(waiting_pods(&config, &pods, &nodes, &pools));
         findings.push(unscheduled_pods(&pods));
-        findings.push(nodes_without_pool(&regime, &nodes, &pools));
+        findings.push(nodes_without_pool(&config, &nodes, &pools));
     }
-    Ok(Status { namespace: regime.berth.namespace, leaders: regime.berth.processes, totals, findings })
+    Ok(Status { namespace: config.berth.namespace, leaders: config.berth.processes, totals, findings })
 }
 
 fn leaders(berth: &Installation) -> Vec<Finding> {
@@ -59,18 +63,18 @@ fn leaders(berth: &Installation) -> Vec<Finding> {
     NEEDED.into_iter().chain(optional).map(finding).collect()
 }
 
-fn ownership(regime: &Regime) -> Finding {
+fn ownership(config: &ClusterConfig) -> Finding {
     const SUBJECT: &str = "ownership";
-    if let Some(reason) = regime.why_standing_by().or(regime.why_off()) {
+    if let Some(reason) = config.why_standing_by().or(config.why_off()) {
         return Finding::new(Level::Warning, SUBJECT, reason);
     }
-    let rest = if regime.is_reference_present { ", and leaves CNINodes to the reference" } else { "" };
+    let rest = if config.is_reference_present { ", and leaves CNINodes to the reference" } else { "" };
     Finding::new(Level::Ok, SUBJECT, format!("Berth manages the addresses{rest}"))
 }
 
-fn unreadable_settings(regime: &Regime) -> Option<Finding> {
+fn unreadable_settings(config: &ClusterConfig) -> Option<Finding> {
     let complaints: BTreeSet<_> =
-        regime.complaints.iter().chain(&regime.shared_complaints).cloned().collect();
+        config.complaints.iter().chain(&config.shared_complaints).cloned().collect();
     let advice = "Mend them, since Berth may be going by older values than the lines here assume.";
     let finding =
         Finding::of_items(Level::Warning, "unreadable settings", Vec::from_iter(complaints), advice);
@@ -107,9 +111,9 @@ fn starved_pools(pools: &[Pool]) -> Finding {
 }
 
 /// A busy cluster always has pods that wait for a moment. One whose pool is starved or missing is stuck.
-fn waiting_pods(regime: &Regime, pods: &[PodFacts], nodes: &[Node], pools: &[Pool]) -> Finding {
+fn waiting_pods(config: &ClusterConfig, pods: &[PodFacts], nodes: &[Node], pools: &[Pool]) -> Finding {
     let windows: HashMap<_, _> = nodes.iter().map(|node| (node.facts.name.as_str(), node)).collect();
-    let is_for_berth = |node: &str| regime.is_in_charge() && regime.why_no_pool(windows[node]).is_none();
+    let is_for_berth = |node: &str| config.is_in_charge() && config.why_no_pool(windows[node]).is_none();
     let serving = pools.iter().filter(|pool| !pool.spec.draining);
     let pools: HashMap<_, _> = serving.map(|pool| (pool.node(), pool)).collect();
     let mut stuck = Vec::new();
@@ -134,15 +138,15 @@ fn unscheduled_pods(pods: &[PodFacts]) -> Finding {
     Finding::of_items(Level::Warning, "unscheduled pods", names, "Ask kubectl berth why POD.")
 }
 
-fn nodes_without_pool(regime: &Regime, nodes: &[Node], pools: &[Pool]) -> Finding {
+fn nodes_without_pool(config: &ClusterConfig, nodes: &[Node], pools: &[Pool]) -> Finding {
     const SUBJECT: &str = "nodes without a pool";
-    if !regime.is_in_charge() {
+    if !config.is_in_charge() {
         return Finding::new(Level::Ok, SUBJECT, "Berth is not meant to manage any just now");
     }
     let pooled: HashSet<_> = pools.iter().filter(|pool| !pool.spec.draining).map(Pool::instance).collect();
     let describe = |node: &Node| {
         let facts = &node.facts;
-        let reason = match regime.why_no_pool(node) {
+        let reason = match config.why_no_pool(node) {
             Some(reason) if reason.is_intended() => return None,
             Some(reason) => reason.explain(facts),
             None if facts.instance_id.as_deref().is_some_and(|it| pooled.contains(it)) => return None,

@@ -19,7 +19,7 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
 use crate::target::Target;
-use crate::verdict::{Probe, Verdict, judge};
+use crate::verdict::{HealthCheck, LeaderChange, judge};
 
 pub const SEARCH_EVERY: Duration = Duration::from_millis(50);
 /// A fail-over is over by then. A search that goes on may last for hours, and backs off.
@@ -43,7 +43,7 @@ pub struct Leader {
 struct Probed {
     address: SocketAddr,
     channel: Channel,
-    probe: Probe,
+    probe: HealthCheck,
 }
 
 pub struct Discovery {
@@ -153,17 +153,17 @@ impl Discovery {
             probes.push(probe_replica(*address, channel.clone()));
         }
         while let Some(Probed { address, channel, probe }) = probes.next().await {
-            if let Probe::Unreachable(error) = &probe {
+            if let HealthCheck::Unreachable(error) = &probe {
                 self.last_error = format!("{address}: {error}");
             }
             match judge(current, address, &probe) {
-                Verdict::Keep => {}
-                Verdict::Depose => self.replace_leader(None),
-                Verdict::Confirm => {
+                LeaderChange::Keep => {}
+                LeaderChange::Depose => self.replace_leader(None),
+                LeaderChange::Confirm => {
                     self.refresh_channel(channel);
                     return true;
                 }
-                Verdict::Replace => {
+                LeaderChange::Replace => {
                     tracing::info!(%address, "found the leading allocator");
                     self.replace_leader(Some(Leader { channel, deposed: CancellationToken::new(), address }));
                     return true;
@@ -198,10 +198,10 @@ async fn probe_replica(address: SocketAddr, channel: Channel) -> Probed {
     let request = HealthCheckRequest { service: berth_proto::SERVICE.to_owned() };
     let mut client = HealthClient::new(channel.clone());
     let probe = match timeout(PROBE_DEADLINE, client.check(request)).await {
-        Ok(Ok(reply)) if reply.get_ref().status() == ServingStatus::Serving => Probe::Leads,
-        Ok(Ok(_)) => Probe::Follows,
-        Ok(Err(status)) => Probe::Unreachable(format!("{:#}", anyhow::Error::from(status))),
-        Err(_) => Probe::Silent,
+        Ok(Ok(reply)) if reply.get_ref().status() == ServingStatus::Serving => HealthCheck::Leads,
+        Ok(Ok(_)) => HealthCheck::Follows,
+        Ok(Err(status)) => HealthCheck::Unreachable(format!("{:#}", anyhow::Error::from(status))),
+        Err(_) => HealthCheck::Silent,
     };
     Probed { address, channel, probe }
 }

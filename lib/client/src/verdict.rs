@@ -7,7 +7,7 @@ use berth_proto::v1::Reason;
 use tonic::{Code, Status};
 
 /// The result of one health check of one replica.
-pub enum Probe {
+pub enum HealthCheck {
     Leads,
     Follows,
     /// It did not answer in time.
@@ -17,7 +17,7 @@ pub enum Probe {
 
 /// What becomes of the current leader.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum LeaderChange {
     /// The probe changes nothing.
     Keep,
     /// The leader says that it still leads.
@@ -29,16 +29,16 @@ pub enum Verdict {
 }
 
 /// Judges the probe of the replica at `probed`.
-pub fn judge(leader: Option<SocketAddr>, probed: SocketAddr, probe: &Probe) -> Verdict {
+pub fn judge(leader: Option<SocketAddr>, probed: SocketAddr, probe: &HealthCheck) -> LeaderChange {
     let is_the_leader = leader == Some(probed);
     match probe {
-        Probe::Leads if is_the_leader => Verdict::Confirm,
-        Probe::Leads => Verdict::Replace,
-        Probe::Follows | Probe::Unreachable(_) if is_the_leader => Verdict::Depose,
-        Probe::Follows | Probe::Unreachable(_) => Verdict::Keep,
+        HealthCheck::Leads if is_the_leader => LeaderChange::Confirm,
+        HealthCheck::Leads => LeaderChange::Replace,
+        HealthCheck::Follows | HealthCheck::Unreachable(_) if is_the_leader => LeaderChange::Depose,
+        HealthCheck::Follows | HealthCheck::Unreachable(_) => LeaderChange::Keep,
         // A silent leader may only be busy, and deposing it would end every call in flight. If it
         // is frozen, another replica soon claims to lead, and replaces it.
-        Probe::Silent => Verdict::Keep,
+        HealthCheck::Silent => LeaderChange::Keep,
     }
 }
 
@@ -63,37 +63,37 @@ mod tests {
     const FIRST: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 1);
     const SECOND: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 2);
 
-    fn no_connection() -> Probe {
-        Probe::Unreachable("connection refused".to_owned())
+    fn no_connection() -> HealthCheck {
+        HealthCheck::Unreachable("connection refused".to_owned())
     }
 
     #[test]
     fn the_first_replica_that_claims_to_lead_becomes_the_leader() {
-        assert_eq!(judge(None, FIRST, &Probe::Follows), Verdict::Keep);
-        assert_eq!(judge(None, SECOND, &Probe::Leads), Verdict::Replace);
+        assert_eq!(judge(None, FIRST, &HealthCheck::Follows), LeaderChange::Keep);
+        assert_eq!(judge(None, SECOND, &HealthCheck::Leads), LeaderChange::Replace);
     }
 
     #[test]
     fn a_leader_that_still_leads_is_confirmed_and_not_replaced() {
-        assert_eq!(judge(Some(FIRST), FIRST, &Probe::Leads), Verdict::Confirm);
+        assert_eq!(judge(Some(FIRST), FIRST, &HealthCheck::Leads), LeaderChange::Confirm);
     }
 
     #[test]
     fn a_leader_that_follows_or_is_unreachable_is_deposed() {
-        assert_eq!(judge(Some(FIRST), FIRST, &Probe::Follows), Verdict::Depose);
-        assert_eq!(judge(Some(FIRST), FIRST, &no_connection()), Verdict::Depose);
+        assert_eq!(judge(Some(FIRST), FIRST, &HealthCheck::Follows), LeaderChange::Depose);
+        assert_eq!(judge(Some(FIRST), FIRST, &no_connection()), LeaderChange::Depose);
     }
 
     #[test]
     fn a_silent_leader_is_kept_until_another_claims_to_lead() {
-        assert_eq!(judge(Some(FIRST), FIRST, &Probe::Silent), Verdict::Keep);
-        assert_eq!(judge(Some(FIRST), SECOND, &Probe::Leads), Verdict::Replace);
+        assert_eq!(judge(Some(FIRST), FIRST, &HealthCheck::Silent), LeaderChange::Keep);
+        assert_eq!(judge(Some(FIRST), SECOND, &HealthCheck::Leads), LeaderChange::Replace);
     }
 
     #[test]
     fn a_standby_in_trouble_does_not_unseat_the_leader() {
-        for probe in [Probe::Follows, Probe::Silent, no_connection()] {
-            assert_eq!(judge(Some(FIRST), SECOND, &probe), Verdict::Keep);
+        for probe in [HealthCheck::Follows, HealthCheck::Silent, no_connection()] {
+            assert_eq!(judge(Some(FIRST), SECOND, &probe), LeaderChange::Keep);
         }
     }
 

@@ -4,7 +4,7 @@ mod announcement;
 pub mod chaperon;
 pub mod cninode;
 pub mod crd;
-pub mod deeds;
+pub mod fingerprint;
 pub mod installation;
 pub mod ledger;
 pub mod management;

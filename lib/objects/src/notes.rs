@@ -1,7 +1,7 @@
 //! What the node-reconciler notes on its Lease, for the allocator and for its own next start.
 
 use berth_runtime::backoff;
-use berth_runtime::live::{Followed, Live, Probe, Sighting, derive_with_grace, list_one};
+use berth_runtime::live::{ExistenceCheck, Followed, Live, Sighting, derive_with_grace, list_one};
 use berth_runtime::mirror::watch_one;
 use berth_runtime::process::Process;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -25,11 +25,11 @@ fn leases(process: &Process) -> Api<PartialObjectMeta<Lease>> {
 /// Which ConfigMap Berth reads. It is empty while the Lease has been absent since the start, for less than
 /// the grace.
 pub async fn config_map(process: &Process) -> Live<String> {
-    let probe = Probe::of(leases(process), NODE_RECONCILER);
+    let probe = ExistenceCheck::of(leases(process), NODE_RECONCILER);
     config_map_on(watch_one(leases(process), NODE_RECONCILER), probe).await
 }
 
-async fn config_map_on(lease: Followed<PartialObjectMeta<Lease>>, probe: Probe) -> Live<String> {
+async fn config_map_on(lease: Followed<PartialObjectMeta<Lease>>, probe: ExistenceCheck) -> Live<String> {
     let mut path = String::new();
     let read = move |sighting: &Sighting<PartialObjectMeta<Lease>>| {
         match sighting {
@@ -71,7 +71,7 @@ mod tests {
         let noted = json!({"metadata": {"annotations": {CONFIG_MAP_NOTE: "berth/berth"}}});
         let lease: PartialObjectMeta<Lease> = serde_json::from_value(noted).unwrap();
         let (sender, source) = watch::channel(Some(Some(lease)));
-        let path = config_map_on(source, Probe::new(|| std::future::ready(Ok(false)))).await;
+        let path = config_map_on(source, ExistenceCheck::new(|| std::future::ready(Ok(false)))).await;
 
         sender.send_replace(Some(None));
         sleep(GRACE - SECOND).await;

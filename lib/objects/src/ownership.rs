@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use berth_runtime::live::{self, Followed, GRACE, Live, Probe, derive};
+use berth_runtime::live::{self, ExistenceCheck, Followed, GRACE, Live, derive};
 use berth_runtime::mirror::watch_one;
 use berth_runtime::process::Process;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -13,7 +13,7 @@ use kube::core::PartialObjectMeta;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 
-use crate::deeds::{Deeds, NAMESPACE, REFERENCE_LEASE};
+use crate::fingerprint::{NAMESPACE, OwnershipFingerprint, REFERENCE_LEASE};
 use crate::settings::{self, Config, SHARED_CONFIG_MAP};
 use crate::{announcement, notes};
 
@@ -66,7 +66,7 @@ impl fmt::Display for Rival {
 
 /// What is known of other controllers, from one watch of each object.
 pub struct Ownership {
-    pub deeds: Deeds,
+    pub fingerprint: OwnershipFingerprint,
     /// As [`reference_present`].
     pub reference_present: Live<bool>,
     /// Who else manages addresses.
@@ -77,17 +77,17 @@ impl Ownership {
     /// `own_config_map` is the one that Berth reads. If Berth stood by for the shared ConfigMap and that is absent
     /// now, this first waits up to 30 s for it to come back.
     pub async fn follow(process: &Process, own_config_map: Live<String>) -> Self {
-        let deeds = Deeds::follow(process).await;
-        let reference_present = exists(deeds.reference_lease.object.clone()).await;
-        let probe = deeds.shared_config_map.probe();
+        let fingerprint = OwnershipFingerprint::follow(process).await;
+        let reference_present = exists(fingerprint.reference_lease.object.clone()).await;
+        let probe = fingerprint.shared_config_map.probe();
         let signs = Signs {
-            older_present: exists(deeds.older_deployment.object.clone()).await,
+            older_present: exists(fingerprint.older_deployment.object.clone()).await,
             reference_present: reference_present.clone(),
-            shared_config: shared_config(deeds.shared_config_map.object.clone(), probe).await,
+            shared_config: shared_config(fingerprint.shared_config_map.object.clone(), probe).await,
             own_config_map,
         };
         let rival = signs.follow(notes::was_standing_by(process)).await;
-        Self { deeds, reference_present, rival }
+        Self { fingerprint, reference_present, rival }
     }
 }
 
@@ -102,7 +102,7 @@ async fn exists<K: Send + Sync + 'static>(source: Followed<K>) -> Live<bool> {
     derive(source, |object| object.is_some()).await
 }
 
-async fn shared_config(source: Followed<ConfigMap>, probe: Probe) -> Live<Config> {
+async fn shared_config(source: Followed<ConfigMap>, probe: ExistenceCheck) -> Live<Config> {
     settings::follow_source(source, probe, SHARED_CONFIG_MAP.to_owned(), |_, _| ()).await
 }
 
@@ -207,7 +207,7 @@ mod tests {
 
         async fn start_process(&self, was_standing_by: bool) -> Live<Option<Rival>> {
             let (_, absent) = watch::channel(false);
-            let probe = Probe::new(|| ready(Ok(false)));
+            let probe = ExistenceCheck::new(|| ready(Ok(false)));
             let signs = Signs {
                 older_present: absent.clone(),
                 reference_present: absent,

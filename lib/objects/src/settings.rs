@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_proto::v1::{Mode, Settings};
 use berth_runtime::flags::{self, ObjectPath};
-use berth_runtime::live::{Followed, GRACE, Live, Probe, Sighting, derive_with_grace};
+use berth_runtime::live::{ExistenceCheck, Followed, GRACE, Live, Sighting, derive_with_grace};
 use berth_runtime::mirror::watch_one;
 use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
 use kube::{Api, Client, Resource};
@@ -25,14 +25,14 @@ pub async fn follow(
     complain: impl Fn(ObjectReference, String) + Send + 'static,
 ) -> Live<Config> {
     let config_maps = Api::<ConfigMap>::namespaced(client.clone(), &path.namespace);
-    let probe = Probe::of(config_maps.clone(), &path.name);
+    let probe = ExistenceCheck::of(config_maps.clone(), &path.name);
     follow_source(watch_one(config_maps, &path.name), probe, path.to_string(), complain).await
 }
 
 /// Like [`follow`], on a watch that runs already.
 pub(crate) async fn follow_source(
     source: Followed<ConfigMap>,
-    probe: Probe,
+    probe: ExistenceCheck,
     path: String,
     complain: impl Fn(ObjectReference, String) + Send + 'static,
 ) -> Live<Config> {
@@ -184,7 +184,7 @@ mod tests {
     impl Following {
         async fn start(listed: Option<ConfigMap>) -> Self {
             let (watch, source) = watch::channel(Some(listed));
-            let probe = Probe::new(|| std::future::ready(Ok(false)));
+            let probe = ExistenceCheck::new(|| std::future::ready(Ok(false)));
             let config = follow_source(source, probe, "berth/berth".to_owned(), |_, _| ()).await;
             Self { watch, config }
         }

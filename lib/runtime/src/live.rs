@@ -29,16 +29,16 @@ pub enum Sighting<K> {
     Present(K),
     /// It has just vanished, or the first list lacked it.
     Missing,
-    /// It has been missing for the whole [`GRACE`], and a [`Probe`] has then found it absent.
+    /// It has been missing for the whole [`GRACE`], and a [`ExistenceCheck`] has then found it absent.
     Gone,
 }
 
 /// Asks the API server whether an object exists. A watch whose connection is dead misses its return.
-pub struct Probe(Box<Ask>);
+pub struct ExistenceCheck(Box<Ask>);
 
 type Ask = dyn Fn() -> BoxFuture<'static, kube::Result<bool>> + Send + Sync;
 
-impl Probe {
+impl ExistenceCheck {
     pub fn of<K: Watchable>(api: Api<K>, name: &str) -> Self {
         let name = name.to_owned();
         Self::new(move || {
@@ -101,7 +101,7 @@ where
 /// Like `derive`, but `reduce` can tell a short absence from a lasting one.
 pub async fn derive_with_grace<K, T>(
     mut source: Followed<K>,
-    probe: Probe,
+    probe: ExistenceCheck,
     mut reduce: impl FnMut(&Sighting<K>) -> T + Send + 'static,
 ) -> Live<T>
 where
@@ -123,7 +123,7 @@ where
 
 async fn next_sighting<K: Clone>(
     source: &mut Followed<K>,
-    probe: &Probe,
+    probe: &ExistenceCheck,
     last: &Sighting<K>,
 ) -> Result<Sighting<K>, RecvError> {
     match last {
@@ -139,7 +139,7 @@ async fn next_sighting<K: Clone>(
 }
 
 /// Waits out the grace of an object that has vanished. If it is back and the watch has missed that, the grace starts again.
-pub async fn until_gone(probe: &Probe) {
+pub async fn until_gone(probe: &ExistenceCheck) {
     loop {
         sleep(GRACE).await;
         if !probe.exists().await {
@@ -180,7 +180,8 @@ mod tests {
     async fn assert_is_kept_while_reads_give(answer: fn() -> kube::Result<bool>) {
         let (_watch, source) = watch::channel(Some(None::<()>));
         let (absence, is_absent) = watch::channel(false);
-        let probe = Probe::new(move || ready(if *is_absent.borrow() { Ok(false) } else { answer() }));
+        let probe =
+            ExistenceCheck::new(move || ready(if *is_absent.borrow() { Ok(false) } else { answer() }));
         let reduce = |sighting: &Sighting<()>| matches!(sighting, Sighting::Gone);
         let is_gone = derive_with_grace(source, probe, reduce).await;
         sleep(GRACE * 3).await;

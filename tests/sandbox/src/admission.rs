@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use crate::watched_pod::WatchedPod;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Outcome {
     Admitted {
         request: u32,
     },
@@ -21,26 +21,26 @@ pub(crate) enum Verdict {
 
 /// By node, and then by pod UID.
 #[derive(Default)]
-pub(crate) struct Admission(HashMap<String, HashMap<String, Verdict>>);
+pub(crate) struct Admission(HashMap<String, HashMap<String, Outcome>>);
 
 impl Admission {
     /// `allocatable` is `None` if the node lacks the resource. The kubelet then ignores requests for it.
-    pub fn judge(&mut self, pod: &WatchedPod, allocatable: Option<u32>) -> Verdict {
+    pub fn judge(&mut self, pod: &WatchedPod, allocatable: Option<u32>) -> Outcome {
         let verdicts = self.0.entry(pod.spec.node_name.clone()).or_default();
         let uid = pod.uid().unwrap_or_default();
         if let Some(verdict) = verdicts.get(&uid) {
             return verdict.clone();
         }
         let taken =
-            |verdict: &Verdict| if let Verdict::Admitted { request } = verdict { *request } else { 0 };
+            |verdict: &Outcome| if let Outcome::Admitted { request } = verdict { *request } else { 0 };
         let used: u32 = verdicts.values().map(taken).sum();
         let request = pod.request();
         let verdict = match allocatable {
-            Some(capacity) if request > 0 && used + request > capacity => Verdict::Rejected(format!(
+            Some(capacity) if request > 0 && used + request > capacity => Outcome::Rejected(format!(
                 "Pod was rejected: Node didn't have enough resource: {ADDRESS}, requested: {request}, \
                  used: {used}, capacity: {capacity}"
             )),
-            _ => Verdict::Admitted { request },
+            _ => Outcome::Admitted { request },
         };
         verdicts.insert(uid, verdict.clone());
         verdict
@@ -76,7 +76,7 @@ mod tests {
     }
 
     fn admits(admission: &mut Admission, name: &str, allocatable: Option<u32>) -> bool {
-        matches!(admission.judge(&pod(name), allocatable), Verdict::Admitted { .. })
+        matches!(admission.judge(&pod(name), allocatable), Outcome::Admitted { .. })
     }
 
     #[test]

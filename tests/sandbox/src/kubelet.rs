@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::admission::{Admission, Verdict};
+use crate::admission::{Admission, Outcome};
 use crate::api::{Api, NODES};
 use crate::observer::Observer;
 use crate::waiting::PATIENCE;
@@ -151,7 +151,7 @@ fn pod_chore(pod: &WatchedPod, node: &NodeFacts, admission: &mut Admission) -> O
     };
     if pod.has_finished() {
         admission.forget(pod);
-    } else if let Verdict::Rejected(message) = admission.judge(pod, allocatable(node)) {
+    } else if let Outcome::Rejected(message) = admission.judge(pod, allocatable(node)) {
         return Some(report(
             json!({"phase": "Failed", "reason": format!("OutOf{ADDRESS}"), "message": message}),
         ));

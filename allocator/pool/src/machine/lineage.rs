@@ -3,12 +3,12 @@
 use crate::model::holdings::Holdings;
 use crate::model::slot::Slot;
 use crate::safety::commit::Version;
-use crate::safety::seal::{Edition, Ledger, Seal};
+use crate::safety::seal::{Ledger, ObjectGeneration, Seal};
 
 #[derive(Debug)]
 pub(super) struct Lineage {
     /// What the next write replaces. `None` until the ledger exists.
-    base: Option<Edition>,
+    base: Option<ObjectGeneration>,
     /// The last sealed ledger of its history that has been seen, by any means.
     newest: Option<Ledger>,
     /// The last ledger that could not be believed, until a newer sealed one is seen.
@@ -28,7 +28,7 @@ pub(super) enum Judgement {
 }
 
 impl Lineage {
-    pub fn new(base: Option<Edition>, newest: Option<Ledger>) -> Self {
+    pub fn new(base: Option<ObjectGeneration>, newest: Option<Ledger>) -> Self {
         Self { base, newest, doubted: None }
     }
 
@@ -43,7 +43,7 @@ impl Lineage {
     /// A creation has no seal, because the API server has yet to choose the object's UID.
     pub fn next_seal(&self) -> Option<Seal> {
         let base = self.base.as_ref()?;
-        let edition = Edition { uid: base.uid.clone(), generation: base.generation + 1 };
+        let edition = ObjectGeneration { uid: base.uid.clone(), generation: base.generation + 1 };
         Some(match self.newest().and_then(Ledger::intact_seal) {
             Some(newest) => Seal { edition, history: newest.history.clone(), serial: newest.serial + 1 },
             // The object may have had an earlier history, so its UID alone would not do.

@@ -10,7 +10,7 @@
 
 mod callers;
 mod lineage;
-mod sightings;
+mod versions;
 
 use crate::model::ec2::{Failure, Mutation, Shown, Want};
 use crate::model::ids::{NodeRef, PodRef, PodUid};
@@ -31,7 +31,7 @@ use crate::sizing::targets::Settings;
 use callers::Callers;
 pub use callers::{Answer, CallerId, Rejection};
 use lineage::{Judgement, Lineage};
-use sightings::Sightings;
+use versions::WatchedVersions;
 
 #[derive(Debug)]
 pub enum Effect {
@@ -89,7 +89,7 @@ pub enum LedgerOutcome {
 pub struct PoolMachine {
     pool: Pool,
     callers: Callers,
-    sightings: Sightings,
+    versions: WatchedVersions,
     lineage: Lineage,
     start: Start,
     has_outside_change_to_report: bool,
@@ -144,7 +144,7 @@ impl PoolMachine {
             start,
             has_outside_change_to_report: false,
             callers: Callers::default(),
-            sightings: Sightings::default(),
+            versions: WatchedVersions::default(),
             awaited_token: None,
             is_describing: false,
             resync_is_due: false,
@@ -221,7 +221,7 @@ impl PoolMachine {
 
     /// The watch showed this ledger, or with `None` that it is gone or unreadable.
     pub fn ledger_seen(&mut self, ledger: Option<&Ledger>) {
-        self.sightings.saw(ledger.map(|ledger| ledger.stored.version.clone()));
+        self.versions.saw(ledger.map(|ledger| ledger.stored.version.clone()));
         if let Some(ledger) = ledger {
             self.lineage.saw(ledger);
         }
@@ -242,7 +242,7 @@ impl PoolMachine {
 
     fn ledger_written(&mut self, ledger: Ledger, now: Moment) {
         let version = ledger.stored.version.clone();
-        self.sightings.wrote(version.clone());
+        self.versions.wrote(version.clone());
         self.pool.ledger_replied(LedgerReply::Written(version.clone()), now);
         if !self.lineage.is_created() {
             // An earlier ledger of this instance may have been deleted, with claims and tombstones.
@@ -314,7 +314,7 @@ impl PoolMachine {
         if self.pool.has_ended() {
             return vec![Effect::End];
         }
-        if !self.pool.is_calling_ledger() && self.sightings.take_foreign() {
+        if !self.pool.is_calling_ledger() && self.versions.take_foreign() {
             self.pool.reread_ledger();
         }
         self.pool.set_awaited(!self.callers.is_empty());

@@ -62,14 +62,14 @@ impl Pool {
     /// The token that the pool needs next.
     pub fn want(&self, now: Moment) -> Option<Want> {
         let can_begin = !self.has_ended && self.commit.exists() && self.mutator.is_idle();
-        let want = if can_begin { self.outlook().want(now)? } else { return None };
+        let want = if can_begin { self.next_call().want(now)? } else { return None };
         // If the reply is lost, whoever reads the ledger next must know that new slots can be Berth's.
         let is_announced = || self.commit.guarantees(|record| !record.is_complete);
         (want.action == Action::Unassign || is_announced()).then_some(want)
     }
 
     pub(crate) fn probe(&self, action: Action) -> Option<Probe> {
-        self.outlook().probe(action)
+        self.next_call().probe(action)
     }
 
     /// Spends a token on whatever is needed by now, which may be nothing.
@@ -78,7 +78,7 @@ impl Pool {
             return;
         }
         if action == Action::Assign
-            && let Some(assign) = self.outlook().assign(now)
+            && let Some(assign) = self.next_call().assign(now)
         {
             self.mutator.begin_assign(assign, now);
             return;

@@ -4,7 +4,7 @@ use super::Pool;
 use crate::model::ids::NodeRef;
 use crate::model::record::Record;
 use crate::model::time::Moment;
-use crate::safety::commit::{LedgerCall, LedgerReply, Verdict, Version};
+use crate::safety::commit::{LedgerCall, LedgerReply, MemoryState, Version};
 
 impl Pool {
     pub fn record(&self, now: Moment) -> Record {
@@ -41,9 +41,9 @@ impl Pool {
 
     pub(crate) fn ledger_replied(&mut self, reply: LedgerReply, now: Moment) {
         match self.commit.finish(reply, &self.tenure.writer, now, &mut self.rng) {
-            Verdict::Stands => {}
-            Verdict::Superseded(stored) => self.load(stored, now),
-            Verdict::Vanished => self.has_ended = true,
+            MemoryState::Stands => {}
+            MemoryState::Superseded(stored) => self.load(stored, now),
+            MemoryState::Vanished => self.has_ended = true,
         }
     }
 

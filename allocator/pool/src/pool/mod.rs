@@ -37,8 +37,8 @@ use crate::safety::mutator::Mutator;
 use crate::safety::omissions::Omissions;
 use crate::safety::trust::Trust;
 use crate::sizing::backoffs::Backoffs;
-use crate::sizing::outlook::Outlook;
-use crate::sizing::plan::{Plan, Stock};
+use crate::sizing::next_call::NextCall;
+use crate::sizing::plan::{Plan, PoolCounts};
 use crate::sizing::shortage::Shortage;
 use crate::sizing::targets::{Settings, Targets};
 use crate::waiters::Waiters;
@@ -230,12 +230,12 @@ impl Pool {
         self.omissions.is_confirmed(address, &self.inventory)
     }
 
-    fn outlook(&self) -> Outlook<'_> {
-        Outlook { stock: self.stock(), plan: &self.plan, backoffs: &self.backoffs, trust: &self.trust }
+    fn next_call(&self) -> NextCall<'_> {
+        NextCall { stock: self.stock(), plan: &self.plan, backoffs: &self.backoffs, trust: &self.trust }
     }
 
-    fn stock(&self) -> Stock {
-        Stock {
+    fn stock(&self) -> PoolCounts {
+        PoolCounts {
             mode: self.mode(),
             targets: Targets::new(self.settings(), self.mode()),
             singles: self.inventory.census(Mode::Secondary),

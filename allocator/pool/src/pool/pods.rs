@@ -40,7 +40,7 @@ impl Pool {
         self.waiters.leave_if(|uid| self.inventory.address_of(uid).is_some());
         let mut warm = self.inventory.warm(self.mode());
         // The other kind is left to drain, unless pods would otherwise wait for long.
-        if !self.outlook().can_grow(now) {
+        if !self.next_call().can_grow(now) {
             warm.extend(self.inventory.warm(self.mode().other()));
         }
         let pods = self.waiters.take_front(warm.len());

@@ -10,7 +10,7 @@ use crate::model::interface::Interface;
 use crate::model::slot::Mode;
 use crate::model::time::Moment;
 use crate::safety::inventory::Counts;
-use crate::sizing::demand::Standing;
+use crate::sizing::demand::PoolDemand;
 use crate::sizing::headroom::Headroom;
 use crate::sizing::subnet::Advice;
 use crate::sizing::supply::Supply;
@@ -73,11 +73,11 @@ impl Pool {
         self.plan.is_short()
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn demand(&self) -> PoolDemand {
         let has_idle_prefix = self.inventory.census(Mode::Prefix).idle_slots > 0;
         let releases_prefix = self.inventory.releasable().any(|slot| slot.kind() == Mode::Prefix);
         let gives = if has_idle_prefix || releases_prefix { Mode::Prefix } else { Mode::Secondary };
-        Standing { gives, ..self.outlook().standing() }
+        PoolDemand { gives, ..self.next_call().demand() }
     }
 
     pub fn advice(&self) -> Advice {
@@ -110,7 +110,7 @@ impl Pool {
     fn symptoms(&self, now: Moment) -> Symptoms<'_> {
         let pod_waits_long = self.waiters().iter().any(|waiter| now - waiter.since >= SLOW_TOKEN);
         Symptoms {
-            outlook: self.outlook(),
+            next_call: self.next_call(),
             ledger_is_failing: self.commit.is_failing(),
             has_resting_addresses: self.inventory.uses.resting() > 0,
             token_is_slow: pod_waits_long && self.want(now).is_some(),

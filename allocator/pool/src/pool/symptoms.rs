@@ -5,13 +5,13 @@ use std::time::Duration;
 use crate::model::cause::Cause;
 use crate::model::ec2::Action;
 use crate::model::time::Moment;
-use crate::sizing::outlook::Outlook;
+use crate::sizing::next_call::NextCall;
 
 /// A pod that waits this long for a token is held up by EC2's rate limit, not by its latency.
 pub(super) const SLOW_TOKEN: Duration = Duration::from_secs(1);
 
 pub(super) struct Symptoms<'a> {
-    pub outlook: Outlook<'a>,
+    pub next_call: NextCall<'a>,
     pub ledger_is_failing: bool,
     pub has_resting_addresses: bool,
     /// The pool wants a token, and a pod has waited for [`SLOW_TOKEN`].
@@ -21,7 +21,7 @@ pub(super) struct Symptoms<'a> {
 impl Symptoms<'_> {
     /// Why a pod that waits now has no address yet.
     pub fn cause(&self, now: Moment) -> Cause {
-        let Outlook { stock, backoffs, trust, .. } = &self.outlook;
+        let NextCall { stock, backoffs, trust, .. } = &self.next_call;
         let delay = if self.token_is_slow { Cause::Throttled } else { Cause::Filling };
         if stock.is_draining {
             Cause::Draining
@@ -34,7 +34,7 @@ impl Symptoms<'_> {
         } else if stock.free_slots > 0 {
             let lacks_prefixes = backoffs.lacks_prefixes().then_some(Cause::NoFreePrefix);
             backoffs.cause(Action::Assign).or(lacks_prefixes).unwrap_or(delay)
-        } else if self.outlook.is_making_room(now) {
+        } else if self.next_call.is_making_room(now) {
             backoffs.cause(Action::Unassign).unwrap_or(delay)
         } else if !stock.pods_wait() {
             Cause::Filling
@@ -49,9 +49,9 @@ impl Symptoms<'_> {
     pub fn starved(&self, now: Moment) -> Option<Cause> {
         let lasting = match self.cause(now) {
             Cause::Syncing | Cause::Filling | Cause::LedgerUnwritable => None,
-            Cause::Draining => self.outlook.trust.reads.cause(),
+            Cause::Draining => self.next_call.trust.reads.cause(),
             cause => Some(cause),
         };
-        lasting.or(self.outlook.backoffs.cause(Action::Unassign))
+        lasting.or(self.next_call.backoffs.cause(Action::Unassign))
     }
 }

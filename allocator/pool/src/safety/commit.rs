@@ -48,7 +48,7 @@ pub(crate) enum LedgerReply {
 }
 
 /// What a reply means for the memory that the calls were made from.
-pub(crate) enum Verdict {
+pub(crate) enum MemoryState {
     Stands,
     /// Another allocator wrote the ledger.
     Superseded(Stored),
@@ -190,7 +190,7 @@ impl Commit {
         writer: &str,
         now: Moment,
         rng: &mut fastrand::Rng,
-    ) -> Verdict {
+    ) -> MemoryState {
         let call = self.in_flight.take();
         match reply {
             LedgerReply::Written(version) => match call {
@@ -198,12 +198,12 @@ impl Commit {
                 _ => self.fail(call, now, rng),
             },
             LedgerReply::Found(found) => return self.compare(found, writer),
-            LedgerReply::Absent if self.exists() => return Verdict::Vanished,
+            LedgerReply::Absent if self.exists() => return MemoryState::Vanished,
             LedgerReply::Absent => {}
             LedgerReply::Conflict => self.doubt(call),
             LedgerReply::Failed => self.fail(call, now, rng),
         }
-        Verdict::Stands
+        MemoryState::Stands
     }
 
     fn acknowledge(&mut self, written: Stored) {
@@ -217,17 +217,17 @@ impl Commit {
         self.stored = Some(stored.record);
     }
 
-    fn compare(&mut self, found: Stored, writer: &str) -> Verdict {
+    fn compare(&mut self, found: Stored, writer: &str) -> MemoryState {
         // If a write was given up on, it can still land on this version, so `stored` stays unknown.
         if self.version.as_ref() == Some(&found.version) {
-            return Verdict::Stands;
+            return MemoryState::Stands;
         }
         if *found.record.writer != *writer {
-            return Verdict::Superseded(found);
+            return MemoryState::Superseded(found);
         }
         // Our own write, whose reply was lost.
         self.remember(found);
-        Verdict::Stands
+        MemoryState::Stands
     }
 
     /// After a call that did not succeed, only a read can say what the ledger holds.

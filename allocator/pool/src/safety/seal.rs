@@ -11,14 +11,14 @@ use crate::safety::commit::Stored;
 
 /// Which object a ledger is, and how often its content has changed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Edition {
+pub struct ObjectGeneration {
     pub uid: Arc<str>,
     pub generation: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Seal {
-    pub edition: Edition,
+    pub edition: ObjectGeneration,
     /// Names an unbroken line of writes, after the edition of the first. A writer that remembers a
     /// lost ledger continues its history. One that knows of none starts another.
     pub history: Arc<str>,
@@ -36,7 +36,7 @@ impl Seal {
 #[derive(Clone, Debug)]
 pub struct Ledger {
     pub stored: Stored,
-    pub edition: Edition,
+    pub edition: ObjectGeneration,
     /// As it is written in the ledger, intact or not.
     pub seal: Option<Seal>,
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::plan::Stock;
+use super::plan::PoolCounts;
 use crate::model::backoff::Backoff;
 use crate::model::cause::Cause;
 use crate::model::ec2::{Action, Failure};
@@ -62,7 +62,7 @@ impl Backoffs {
         self.prefix.is_some()
     }
 
-    pub fn retries(&self, stock: &Stock) -> Retries {
+    pub fn retries(&self, stock: &PoolCounts) -> Retries {
         let retry_at = |backoff: Backoff<Failure>| {
             // Only a shortage is probed for the whole subnet, so only that may be retried often for no pod.
             let is_shortage = matches!(backoff.cause, Failure::SubnetFull | Failure::NoFreePrefix);

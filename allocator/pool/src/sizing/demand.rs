@@ -4,7 +4,7 @@ use crate::model::slot::Mode;
 
 /// In addresses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct PoolDemand {
     /// Waiting pods that a free address of the subnet would serve.
     pub needs: usize,
     /// What it could give back at once.

@@ -6,7 +6,7 @@ pub mod budget;
 pub mod demand;
 pub mod free_count;
 pub mod headroom;
-pub mod outlook;
+pub mod next_call;
 pub mod plan;
 pub mod probes;
 pub mod rush;

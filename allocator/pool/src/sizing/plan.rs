@@ -13,7 +13,7 @@ use crate::sizing::targets::{Census, Targets};
 const WARM_IN_FALLBACK: usize = 3;
 
 /// What the pool has and needs at one moment, in numbers.
-pub(crate) struct Stock {
+pub(crate) struct PoolCounts {
     pub mode: Mode,
     pub targets: Targets,
     pub singles: Census,
@@ -29,7 +29,7 @@ pub(crate) struct Stock {
     pub is_probing: bool,
 }
 
-impl Stock {
+impl PoolCounts {
     pub fn census(&self, kind: Mode) -> Census {
         match kind {
             Mode::Secondary => self.singles,
@@ -103,7 +103,7 @@ impl Plan {
     }
 
     /// Notes since when the pool has had too little, or too much.
-    pub fn take_stock(&mut self, stock: &Stock, now: Moment) {
+    pub fn take_stock(&mut self, stock: &PoolCounts, now: Moment) {
         let surplus = if stock.pods_wait() { 0 } else { stock.targets.surplus(stock.census(stock.mode)) };
         self.surplus_since.resize(surplus, now);
         if self.shortfall(stock) > 0 {
@@ -115,11 +115,11 @@ impl Plan {
     }
 
     /// Slots of the pool's own kind that it lacks.
-    pub fn shortfall(&self, stock: &Stock) -> usize {
+    pub fn shortfall(&self, stock: &PoolCounts) -> usize {
         self.shortfall_expecting(0, stock)
     }
 
-    fn shortfall_expecting(&self, more_pods: usize, stock: &Stock) -> usize {
+    fn shortfall_expecting(&self, more_pods: usize, stock: &PoolCounts) -> usize {
         let census = stock.census(stock.mode);
         let slots = if stock.is_draining {
             0
@@ -133,7 +133,7 @@ impl Plan {
     }
 
     /// Single addresses that the pool lacks while they stand in for prefixes.
-    pub fn fallback_shortfall(&self, stock: &Stock) -> usize {
+    pub fn fallback_shortfall(&self, stock: &PoolCounts) -> usize {
         let wanted_warm = if self.advice.holds_top_ups {
             usize::from(stock.is_probing)
         } else {
@@ -144,14 +144,14 @@ impl Plan {
     }
 
     /// The most slots of `kind` that the subnet's reserve allows. A waiting pod may always use the reserve.
-    pub fn allowance(&self, kind: Mode, stock: &Stock) -> usize {
+    pub fn allowance(&self, kind: Mode, stock: &PoolCounts) -> usize {
         let wanted = stock.waiting + usize::from(stock.is_probing);
         let unserved = wanted.saturating_sub(stock.census(kind).warm);
         self.headroom.slots(kind).max(unserved.div_ceil(kind.addresses_per_slot()))
     }
 
     /// How many slots of `kind` the next Assign asks for.
-    pub fn order(&self, kind: Mode, stock: &Stock, now: Moment) -> usize {
+    pub fn order(&self, kind: Mode, stock: &PoolCounts, now: Moment) -> usize {
         let subnet_is_tight = self.advice.share.is_some();
         let count = if kind != stock.mode {
             self.fallback_shortfall(stock)
@@ -175,7 +175,7 @@ impl Plan {
     }
 
     /// Idle slots of `kind` that should go now.
-    pub fn due_surplus(&self, kind: Mode, stock: &Stock, now: Moment) -> usize {
+    pub fn due_surplus(&self, kind: Mode, stock: &PoolCounts, now: Moment) -> usize {
         let idle = stock.census(kind).idle_slots;
         let lately_needed = self.arrivals.within(self.release_delay, now) / kind.addresses_per_slot();
         let due = if stock.is_draining {
@@ -194,7 +194,7 @@ impl Plan {
     }
 
     /// Like [`Self::due_surplus`], for when those slots do go.
-    pub fn take_surplus(&mut self, kind: Mode, stock: &Stock, now: Moment) -> usize {
+    pub fn take_surplus(&mut self, kind: Mode, stock: &PoolCounts, now: Moment) -> usize {
         let count = self.due_surplus(kind, stock, now);
         self.advice.give_back = self.advice.give_back.saturating_sub(count * kind.addresses_per_slot());
         if kind == stock.mode {

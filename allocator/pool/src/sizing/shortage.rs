@@ -3,7 +3,7 @@
 //! Only EC2's word that the subnet is short starts this. Throttling, IAM and outages hit every node
 //! alike, so steering pods away for those would only stop the cluster.
 
-use super::plan::Stock;
+use super::plan::PoolCounts;
 use crate::model::cause::Cause;
 use crate::model::slot::Mode;
 use crate::sizing::supply::{Singles, Supply};
@@ -20,7 +20,7 @@ pub(crate) struct Shortage {
 
 impl Shortage {
     /// `was_refused_a_prefix` is about this pool's own calls, and `may_fall_back` is `--prefix-fallback`.
-    pub fn take_stock(&mut self, stock: &Stock, was_refused_a_prefix: bool, may_fall_back: bool) {
+    pub fn take_stock(&mut self, stock: &PoolCounts, was_refused_a_prefix: bool, may_fall_back: bool) {
         if stock.is_draining || stock.singles.warm + stock.prefixes.warm > 0 {
             *self = Self { supply: self.supply, ..Self::default() };
             return;
@@ -40,7 +40,7 @@ impl Shortage {
         };
     }
 
-    fn cause_in_prefix_mode(&self, stock: &Stock, may_fall_back: bool) -> Option<Cause> {
+    fn cause_in_prefix_mode(&self, stock: &PoolCounts, may_fall_back: bool) -> Option<Cause> {
         if !self.lacks_prefixes {
             return None;
         }

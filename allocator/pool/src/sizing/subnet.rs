@@ -9,7 +9,7 @@ use crate::model::ec2::{Failure, Mutation};
 use crate::model::interface::Interface;
 use crate::model::slot::Mode;
 use crate::model::time::Moment;
-use crate::sizing::demand::Standing;
+use crate::sizing::demand::PoolDemand;
 use crate::sizing::free_count::FreeCount;
 use crate::sizing::headroom::Headroom;
 use crate::sizing::probes::{Probe, Probes};
@@ -140,7 +140,7 @@ impl Subnet {
 
     /// Advice for each pool, in order. Top-ups stay held for `calm` after the last pod waited, or
     /// pools would take back what they have just given up.
-    pub fn advise(&mut self, pools: &[Standing], calm: Duration, now: Moment) -> Vec<Advice> {
+    pub fn advise(&mut self, pools: &[PoolDemand], calm: Duration, now: Moment) -> Vec<Advice> {
         self.has_advised = self.is_tight(now);
         let mut advice = match self.free() {
             Some(free) if self.has_advised => self.share_out(free, pools, calm, now),
@@ -151,7 +151,7 @@ impl Subnet {
     }
 
     /// What the subnet can still give, for all its pools. Ask whenever they are advised.
-    pub fn supply(&self, pools: &[Standing], now: Moment) -> Supply {
+    pub fn supply(&self, pools: &[PoolDemand], now: Moment) -> Supply {
         // After a refusal the count may be stale, or include reserved space, until an Assign succeeds.
         let free = self.free().filter(|_| !self.is_exhausted);
         if !self.is_tight(now) {
@@ -162,8 +162,8 @@ impl Subnet {
         Supply::among(pools, free.unwrap_or(0), is_exhausted, lacks_prefixes)
     }
 
-    fn share_out(&mut self, free: usize, pools: &[Standing], calm: Duration, now: Moment) -> Vec<Advice> {
-        let total = |part: fn(&Standing) -> usize| pools.iter().map(part).sum::<usize>();
+    fn share_out(&mut self, free: usize, pools: &[PoolDemand], calm: Duration, now: Moment) -> Vec<Advice> {
+        let total = |part: fn(&PoolDemand) -> usize| pools.iter().map(part).sum::<usize>();
         let needed = if self.has_refused_lately(now) { total(|pool| pool.needs) } else { 0 };
         if needed > free {
             self.top_ups_held_until = now + calm;
@@ -207,7 +207,7 @@ impl Subnet {
     }
 
     /// Asks more back, until the reserve is whole. The fullest pools give first.
-    fn restore_reserve(&self, advice: &mut [Advice], pools: &[Standing]) {
+    fn restore_reserve(&self, advice: &mut [Advice], pools: &[PoolDemand]) {
         let mut donors: Vec<_> =
             (0..pools.len()).filter(|index| self.free.includes(pools[*index].gives)).collect();
         donors.sort_by_key(|index| std::cmp::Reverse(pools[*index].spare));
@@ -228,8 +228,8 @@ mod tests {
     const NOW: Moment = Moment::START;
     const CALM: Duration = Duration::from_secs(60);
 
-    fn pool(needs: usize, spare: usize, releasing: usize) -> Standing {
-        Standing { needs, spare, releasing, gives: Mode::Secondary }
+    fn pool(needs: usize, spare: usize, releasing: usize) -> PoolDemand {
+        PoolDemand { needs, spare, releasing, gives: Mode::Secondary }
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! What a tight subnet can still give to a node that has no warm address.
 
 use crate::model::slot::Mode;
-use crate::sizing::demand::Standing;
+use crate::sizing::demand::PoolDemand;
 
 /// The subnet's verdict, which is the same for all its pools. The default says nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,7 +30,7 @@ impl Supply {
 
     /// `free` is what the subnet itself can be relied on to give.
     pub(crate) fn among(
-        pools: &[Standing],
+        pools: &[PoolDemand],
         free: usize,
         is_exhausted: bool,
         was_refused_a_prefix: bool,

@@ -70,7 +70,7 @@ fn a_node_in_use_cuts_its_surplus_to_what_it_lately_needed_once_it_has_more_than
 #[test]
 fn a_pool_gives_back_below_its_target_and_does_not_top_up_again() {
     let mut harness = Harness::new(settings(Secondary, 3, 3), 9, singles(1, 3, 1));
-    assert_eq!(harness.pool().standing().spare, 3);
+    assert_eq!(harness.pool().demand().spare, 3);
     harness.machine.advise(Advice { share: Some(0), holds_top_ups: true, give_back: 2 });
     assert!(matches!(harness.grant(), Some(Mutation::Unassign(slots)) if slots.len() == 2));
     harness.reply(Ok(Vec::new()));

@@ -8,7 +8,7 @@ use crate::fixtures::*;
 
 /// As the API server would hold it after `generation` writes.
 pub fn sealed(generation: i64, record: Record) -> Ledger {
-    let edition = Edition { uid: "object".into(), generation };
+    let edition = ObjectGeneration { uid: "object".into(), generation };
     let seal = Seal { edition: edition.clone(), history: "object".into(), serial: generation as u64 };
     Ledger { stored: stored(&format!("v{generation}"), record), edition, seal: Some(seal) }
 }
@@ -21,7 +21,7 @@ pub fn restored_in_place(backup: &Ledger, generation: i64) -> Ledger {
 
 /// The backup's content, in a new object.
 pub fn recreated(backup: &Ledger) -> Ledger {
-    let edition = Edition { uid: "another object".into(), generation: 1 };
+    let edition = ObjectGeneration { uid: "another object".into(), generation: 1 };
     Ledger { edition, ..restored_in_place(backup, 100) }
 }
 
@@ -188,8 +188,10 @@ impl Harness {
             }
             LedgerCall::Write { record, replaces } if replaces == version => {
                 let edition = match self.ledger.take() {
-                    Some(Ledger { edition, .. }) => Edition { generation: edition.generation + 1, ..edition },
-                    None => Edition { uid: "new object".into(), generation: 1 },
+                    Some(Ledger { edition, .. }) => {
+                        ObjectGeneration { generation: edition.generation + 1, ..edition }
+                    }
+                    None => ObjectGeneration { uid: "new object".into(), generation: 1 },
                 };
                 let stored = Stored { version: Version(format!("{edition:?}")), record };
                 LedgerOutcome::Written(self.ledger.insert(Ledger { stored, edition, seal }).clone())

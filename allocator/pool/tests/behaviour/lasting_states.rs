@@ -57,9 +57,8 @@ impl Starved {
 
     fn advise(&mut self) {
         self.subnet.counted(500, self.now);
-        let standings: Vec<_> = self.pools.iter().map(|pool| pool.pool().standing()).collect();
-        for (pool, advice) in
-            self.pools.iter_mut().zip(self.subnet.advise(&standings, RELEASE_DELAY, self.now))
+        let demands: Vec<_> = self.pools.iter().map(|pool| pool.pool().demand()).collect();
+        for (pool, advice) in self.pools.iter_mut().zip(self.subnet.advise(&demands, RELEASE_DELAY, self.now))
         {
             pool.machine.advise(advice);
         }
@@ -156,8 +155,8 @@ fn a_few_free_addresses_wake_only_as_many_pools() {
         Some(Failure::SubnetFull),
         Moment::START,
     );
-    let standings = [1, 4, 2].map(|needs| Standing { needs, ..Standing::default() });
-    let advice = subnet.advise(&standings, RELEASE_DELAY, Moment::START);
+    let demands = [1, 4, 2].map(|needs| PoolDemand { needs, ..PoolDemand::default() });
+    let advice = subnet.advise(&demands, RELEASE_DELAY, Moment::START);
     assert_eq!(advice.iter().map(|advice| advice.share).collect::<Vec<_>>(), [Some(0), Some(1), Some(1)]);
 }
 

@@ -135,11 +135,11 @@ impl Neighbours {
         self.counts.push_front(self.free_singles + in_prefixes);
         self.counts.truncate(self.count_lag + 1);
         self.subnet.counted(*self.counts.back().unwrap(), self.now);
-        let standings: Vec<_> = self.pools.iter().map(|pool| pool.pool().standing()).collect();
-        let advice = self.subnet.advise(&standings, MINUTE * 10, self.now);
+        let demands: Vec<_> = self.pools.iter().map(|pool| pool.pool().demand()).collect();
+        let advice = self.subnet.advise(&demands, MINUTE * 10, self.now);
         for (pool, advice) in self.pools.iter_mut().zip(advice) {
             pool.machine.advise(advice);
-            pool.machine.report_supply(self.subnet.supply(&standings, self.now));
+            pool.machine.report_supply(self.subnet.supply(&demands, self.now));
             pool.machine.limit_growth(self.subnet.headroom());
             pool.settle();
         }

@@ -18,7 +18,7 @@ fn a_ledger_of_this_epoch_serves_at_once_but_releases_only_after_a_sync() {
     assert!(!harness.pool().wants_describe(harness.now));
     harness.wait(RELEASE_DELAY);
     assert_eq!(harness.wanted_action(), None);
-    assert_eq!(harness.pool().standing(), Standing::default());
+    assert_eq!(harness.pool().demand(), PoolDemand::default());
     harness.sync(&[]);
     assert_eq!(harness.wanted_action(), Some(Action::Unassign));
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_pool::{Edition, Ledger, LedgerCall, LedgerOutcome, Record, Seal, Stored, Version};
+use berth_pool::{Ledger, LedgerCall, LedgerOutcome, ObjectGeneration, Record, Seal, Stored, Version};
 
 use crate::world::{Count, Event, LedgerState, Message, Origin, Outcome, Request, World};
 
@@ -42,8 +42,10 @@ impl World {
     pub fn write(&mut self, node: usize, record: Arc<Record>, seal: Option<Seal>) -> Ledger {
         let unique = self.next_serial().to_string();
         let edition = match self.nodes[node].ledger() {
-            Some(Ledger { edition, .. }) => Edition { generation: edition.generation + 1, ..edition.clone() },
-            None => Edition { uid: unique.as_str().into(), generation: 1 },
+            Some(Ledger { edition, .. }) => {
+                ObjectGeneration { generation: edition.generation + 1, ..edition.clone() }
+            }
+            None => ObjectGeneration { uid: unique.as_str().into(), generation: 1 },
         };
         let ledger = Ledger { stored: Stored { version: Version(unique), record }, edition, seal };
         self.note_what_is_left_alone(node, &ledger.stored.record);

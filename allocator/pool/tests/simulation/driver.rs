@@ -394,12 +394,12 @@ impl World {
         let now = self.clock(allocator);
         let process = self.allocator(allocator);
         process.will_advise = false;
-        let standings: Vec<_> = process.drivers.values().map(|it| it.machine.pool().standing()).collect();
-        let advice = process.subnet.advise(&standings, TIMING.release_delay, now);
+        let demands: Vec<_> = process.drivers.values().map(|it| it.machine.pool().demand()).collect();
+        let advice = process.subnet.advise(&demands, TIMING.release_delay, now);
         let all = process.drivers.iter().zip(advice);
         let news = all.filter(|((_, driver), advice)| driver.machine.pool().advice() != *advice);
         let news: Vec<_> = news.map(|((node, _), advice)| (*node, advice)).collect();
-        let supply = process.subnet.supply(&standings, now);
+        let supply = process.subnet.supply(&demands, now);
         let headroom = process.subnet.headroom();
         let mut inputs = Vec::new();
         for (&node, driver) in &process.drivers {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_pool::{Edition, Holdings, Ledger, Mode, Record, Seal};
+use berth_pool::{Holdings, Ledger, Mode, ObjectGeneration, Record, Seal};
 
 use crate::world::{Allocator, COOLDOWN, Count, Event, Snapshot, World};
 
@@ -57,7 +57,7 @@ impl World {
             starved: None,
         };
         let seal = Seal {
-            edition: Edition { uid: "elsewhere".into(), generation: 1 },
+            edition: ObjectGeneration { uid: "elsewhere".into(), generation: 1 },
             history: "elsewhere".into(),
             serial: 1,
         };

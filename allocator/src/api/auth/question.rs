@@ -12,7 +12,7 @@ use kube::{Api, Client};
 use tonic::Status;
 
 use super::access::Access;
-use super::verdict::{self, Verdict};
+use super::verdict::{self, Authorization};
 use crate::api::limits::caller::Caller;
 
 /// What the API server is asked about a call.
@@ -40,7 +40,7 @@ impl Question {
 }
 
 /// The outer error means that the API server could not be asked.
-pub async fn review(client: Client, Question { token, method }: Question) -> kube::Result<Verdict> {
+pub async fn review(client: Client, Question { token, method }: Question) -> kube::Result<Authorization> {
     let token_status = review_token(client.clone(), token).await?;
     let user = match verdict::of_token_review(token_status) {
         Ok(user) => user,

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep};
 use tonic::Status;
 
 use super::question::Question;
-use super::verdict::Verdict;
+use super::verdict::Authorization;
 use crate::api::limits::shares::{Limit, Shares};
 use crate::api::limits::tally::Tallies;
 
@@ -44,10 +44,10 @@ const RENEWED: Limit = Limit {
 };
 
 /// Asks the API server.
-pub type Ask = Box<dyn Fn(Question) -> BoxFuture<'static, kube::Result<Verdict>> + Send + Sync>;
+pub type Ask = Box<dyn Fn(Question) -> BoxFuture<'static, kube::Result<Authorization>> + Send + Sync>;
 
 struct Answer {
-    verdict: Verdict,
+    verdict: Authorization,
     until: Instant,
 }
 
@@ -55,7 +55,7 @@ struct Answer {
 type Answers = watch::Receiver<Option<Answer>>;
 
 /// The verdict of an answer that has not run out.
-fn in_force(answer: Option<&Answer>) -> Option<&Verdict> {
+fn in_force(answer: Option<&Answer>) -> Option<&Authorization> {
     let answer = answer?;
     (Instant::now() < answer.until).then_some(&answer.verdict)
 }
@@ -125,14 +125,18 @@ impl Reviews {
     }
 
     /// The verdict, if a call can have it without waiting.
-    pub fn known(&self, question: &Question) -> Option<Verdict> {
+    pub fn known(&self, question: &Question) -> Option<Authorization> {
         let answers = self.memory.lock().find(question)?;
         let answer = answers.borrow();
         in_force(answer.as_ref()).cloned()
     }
 
     /// Waits for the verdict. If it takes a new review, that waits for one of the connection's turns.
-    pub async fn verdict(self: &Arc<Self>, question: Question, connection_turns: &Arc<Semaphore>) -> Verdict {
+    pub async fn verdict(
+        self: &Arc<Self>,
+        question: Question,
+        connection_turns: &Arc<Semaphore>,
+    ) -> Authorization {
         let found = self.memory.lock().find(&question);
         let mut answers = match found {
             Some(answers) => answers,
@@ -231,7 +235,7 @@ mod tests {
         reviews: usize,
     }
 
-    async fn answer(api_server: Arc<Mutex<ApiServer>>, question: Question) -> kube::Result<Verdict> {
+    async fn answer(api_server: Arc<Mutex<ApiServer>>, question: Question) -> kube::Result<Authorization> {
         api_server.lock().reviews += 1;
         let delay = api_server.lock().delay;
         sleep(delay).await;

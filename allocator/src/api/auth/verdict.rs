@@ -12,7 +12,7 @@ use crate::api::limits::caller::Caller;
 const LONGEST_TOKEN: usize = 8192;
 
 /// Who makes a call that may go ahead. The error is the reply to one that may not.
-pub type Verdict = Result<Caller, Status>;
+pub type Authorization = Result<Caller, Status>;
 
 /// The token in an `authorization` header.
 pub fn bearer_token(header: Option<&HeaderValue>) -> Result<&str, Status> {
@@ -46,7 +46,11 @@ pub fn of_token_review(status: Option<TokenReviewStatus>) -> Result<UserInfo, St
 }
 
 /// Whether a SubjectAccessReview lets `username` call `method`.
-pub fn of_access_review(status: Option<SubjectAccessReviewStatus>, username: &str, method: &str) -> Verdict {
+pub fn of_access_review(
+    status: Option<SubjectAccessReviewStatus>,
+    username: &str,
+    method: &str,
+) -> Authorization {
     if status.is_some_and(|status| status.allowed) {
         return Ok(Caller::user(username));
     }

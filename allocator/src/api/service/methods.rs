@@ -177,7 +177,7 @@ impl allocator_server::Allocator for Service {
 
     async fn watch_pools(&self, request: Request<WatchPoolsRequest>) -> Reply<Self::WatchPoolsStream> {
         let leader = self.leader(give_up_at(&request)).await?;
-        let watcher = leader.directory().clone().watch();
+        let watcher = leader.feed().clone().watch();
         let scope = leader.scope().clone();
         let events = stream::try_unfold(watcher, move |watcher| {
             let scope = scope.clone();

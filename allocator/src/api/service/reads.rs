@@ -38,7 +38,7 @@ pub async fn get(allocator: &Allocator, request: GetPoolRequest) -> Result<GetPo
 
 async fn with_summaries<T>(allocator: &Allocator, look: impl FnOnce(&Summaries) -> T) -> T {
     if let Ok(leader) = allocator.leader() {
-        return leader.directory().with_pools(look);
+        return leader.feed().with_pools(look);
     }
     allocator.ledgers.mirror.listed().await;
     let mut summaries = Summaries::new();

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use crate::cluster::{Cluster, Events, Node, Pool, Regime};
+use crate::cluster::{Cluster, ClusterConfig, Events, Node, Pool};
 
 const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
 
@@ -35,7 +35,7 @@ pub struct Case {
     pub pod: PodFacts,
     pub status: PodStatus,
     pub events: Events,
-    pub regime: Regime,
+    pub config: ClusterConfig,
     pub has_webhook: bool,
     pub node: Option<Node>,
     /// Read only for a node without a pool.
@@ -50,8 +50,8 @@ impl Case {
         let absent = || format!("there is no pod {name} in the namespace {namespace}: name its own with -n");
         let mut case = Self::of(found.with_context(absent)?.get())?;
         let webhook;
-        (case.regime, case.events, webhook) = tokio::try_join!(
-            Regime::read(cluster),
+        (case.config, case.events, webhook) = tokio::try_join!(
+            ClusterConfig::read(cluster),
             Events::of(cluster, namespace, &case.pod.uid),
             cluster.find::<IgnoredAny>(WEBHOOKS, "berth"),
         )?;
@@ -68,7 +68,7 @@ impl Case {
             pod: PodFacts::from(serde_json::from_str::<SlimPod>(json)?),
             status: serde_json::from_str::<WithStatus>(json)?.status,
             events: Events::default(),
-            regime: Regime::default(),
+            config: ClusterConfig::default(),
             has_webhook: false,
             node: None,
             node_events: Events::default(),

@@ -12,7 +12,7 @@ use crate::cluster::Cluster;
 use crate::flags::PodName;
 use crate::output::{self, Answer, Finding, Level};
 use case::Case;
-use verdict::Verdict;
+use verdict::Conclusion;
 
 #[derive(Serialize)]
 pub struct Why {
@@ -34,8 +34,8 @@ pub async fn ask(cluster: &Cluster, pod: PodName) -> anyhow::Result<Why> {
         findings: steps::of(&case),
     };
     match verdict::of(&case) {
-        Verdict::Fine(text) => why.findings.push(Finding::new(Level::Ok, "address", text)),
-        Verdict::Trouble { cause, text, remedy } => {
+        Conclusion::Fine(text) => why.findings.push(Finding::new(Level::Ok, "address", text)),
+        Conclusion::Trouble { cause, text, remedy } => {
             why.findings.push(Finding::new(Level::Failure, "address", format!("{cause}: {text}")));
             why.cause = Some(cause);
             why.remedy = Some(remedy);

@@ -62,7 +62,7 @@ fn pool(pool: Option<&Pool>) -> Finding {
 
 fn subnet(case: &Case, pool: &Pool) -> Finding {
     let interface = &pool.spec.interface;
-    let free = case.regime.berth.free_addresses(&interface.subnet_id);
+    let free = case.config.berth.free_addresses(&interface.subnet_id);
     let count = free.map(|free| format!(": {free} free")).unwrap_or_default();
     let is_short = free == Some(0) || pool.subnet_shortage().is_some();
     let level = if is_short { Level::Warning } else { Level::Ok };

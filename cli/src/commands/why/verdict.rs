@@ -7,17 +7,17 @@ use super::case::Case;
 use crate::cluster::Node;
 
 #[derive(Debug)]
-pub enum Verdict {
+pub enum Conclusion {
     Fine(String),
     Trouble { cause: String, text: String, remedy: String },
 }
 
-fn trouble(cause: &str, text: &str, remedy: &str) -> Verdict {
-    Verdict::Trouble { cause: cause.to_owned(), text: text.to_owned(), remedy: remedy.to_owned() }
+fn trouble(cause: &str, text: &str, remedy: &str) -> Conclusion {
+    Conclusion::Trouble { cause: cause.to_owned(), text: text.to_owned(), remedy: remedy.to_owned() }
 }
 
 /// Berth's messages give the cause in their first sentence, and the remedy in the rest.
-fn from_message(cause: &str, message: &str) -> Verdict {
+fn from_message(cause: &str, message: &str) -> Conclusion {
     let fallback = match cause {
         "POOL_FILLING" => "Wait, or raise the warm target.",
         _ => "See the cause in Berth's troubleshooting page.",
@@ -26,9 +26,9 @@ fn from_message(cause: &str, message: &str) -> Verdict {
     trouble(cause, text, remedy)
 }
 
-pub fn of(case: &Case) -> Verdict {
+pub fn of(case: &Case) -> Conclusion {
     let pod = &case.pod;
-    let fine = |text: &str| Verdict::Fine(text.to_owned());
+    let fine = |text: &str| Conclusion::Fine(text.to_owned());
     if case.status.reason.as_deref() == Some(&format!("OutOf{ADDRESS}")) {
         let remedy = "Delete the pod. Let the scheduler choose its node, or name one that has capacity left.";
         return trouble("REJECTED_BY_KUBELET", "It was bound to a node with no capacity left", remedy);
@@ -58,17 +58,17 @@ pub fn of(case: &Case) -> Verdict {
     }
 }
 
-fn not_managed(message: &str) -> Verdict {
+fn not_managed(message: &str) -> Conclusion {
     from_message(Reason::NodeNotManaged.name(), message)
 }
 
-fn annotated(case: &Case, annotation: &str) -> Verdict {
+fn annotated(case: &Case, annotation: &str) -> Conclusion {
     if let Some(note) = case.pod.invalid_address_note() {
         return from_message("INVALID_ADDRESS", &note);
     }
     let address = case.pod.parsed_address().map(|address| address.to_string()).unwrap_or_default();
     let drift = |text| trouble("ADDRESS_DRIFT", text, "Delete the pod, so that it gets a new address.");
-    let Some(pool) = &case.pool else { return Verdict::Fine(annotation.to_owned()) };
+    let Some(pool) = &case.pool else { return Conclusion::Fine(annotation.to_owned()) };
     if pool.spec.claims.iter().filter(|claim| claim.address == address).count() > 1 {
         return drift(&format!("Another pod also has {address}"));
     }
@@ -77,10 +77,10 @@ fn annotated(case: &Case, annotation: &str) -> Verdict {
     if !is_held && case.events.latest(&["AddressDrift"]).is_some() {
         return drift(&format!("EC2 does not list {address} on the node's network interface"));
     }
-    Verdict::Fine(annotation.to_owned())
+    Conclusion::Fine(annotation.to_owned())
 }
 
-fn unscheduled(case: &Case) -> Verdict {
+fn unscheduled(case: &Case) -> Conclusion {
     let refusal = case.events.latest_cause();
     if let Some((cause, message)) = refusal.filter(|_| !case.is_unschedulable()) {
         return from_message(cause, message);
@@ -97,21 +97,21 @@ fn unscheduled(case: &Case) -> Verdict {
     trouble("NOT_SCHEDULED", message, remedy)
 }
 
-fn waiting(case: &Case, node: &Node) -> Verdict {
-    let regime = &case.regime;
+fn waiting(case: &Case, node: &Node) -> Conclusion {
+    let config = &case.config;
     let no_leader = |cause, process: &str| {
-        trouble(cause, &format!("{process} has no leader"), &regime.berth.remedy_for(process))
+        trouble(cause, &format!("{process} has no leader"), &config.berth.remedy_for(process))
     };
-    if let Some(message) = regime.why_standing_by() {
+    if let Some(message) = config.why_standing_by() {
         return from_message(Reason::StandingBy.name(), &message);
     }
-    if regime.berth.leader(POD_RECONCILER).is_none() {
+    if config.berth.leader(POD_RECONCILER).is_none() {
         return no_leader("NO_LEADER", POD_RECONCILER);
     }
-    if regime.berth.leader(ALLOCATOR).is_none() {
+    if config.berth.leader(ALLOCATOR).is_none() {
         return no_leader("ALLOCATOR_UNREACHABLE", ALLOCATOR);
     }
-    if let Some(message) = regime.why_off().or(regime.why_no_pool(node).map(|it| it.explain(&node.facts))) {
+    if let Some(message) = config.why_off().or(config.why_no_pool(node).map(|it| it.explain(&node.facts))) {
         return not_managed(&message);
     }
     let reported = case.events.latest_cause();
@@ -119,7 +119,7 @@ fn waiting(case: &Case, node: &Node) -> Verdict {
         return from_message(cause, message);
     }
     let Some(pool) = case.serving_pool() else {
-        if regime.berth.leader(NODE_RECONCILER).is_none() {
+        if config.berth.leader(NODE_RECONCILER).is_none() {
             return no_leader(Reason::NodeNotManaged.name(), NODE_RECONCILER);
         }
         let message = case.node_events.latest(&["NotManaged", "Unsupported"]);
@@ -155,7 +155,7 @@ mod tests {
         case.node = Some(node.into());
         case.pool = Some(Default::default());
         for process in [ALLOCATOR, NODE_RECONCILER, POD_RECONCILER] {
-            case.regime.berth.processes.insert(process, Some(Leader::new("pod", "0.2.0")));
+            case.config.berth.processes.insert(process, Some(Leader::new("pod", "0.2.0")));
         }
         case
     }
@@ -171,8 +171,8 @@ mod tests {
 
     fn said(case: &Case) -> String {
         match of(case) {
-            Verdict::Fine(text) => text,
-            Verdict::Trouble { cause, remedy, .. } => format!("{cause}: {remedy}"),
+            Conclusion::Fine(text) => text,
+            Conclusion::Trouble { cause, remedy, .. } => format!("{cause}: {remedy}"),
         }
     }
 
@@ -191,7 +191,7 @@ mod tests {
                 from_value(json!({CAUSE_ANNOTATION: cause, MESSAGE_ANNOTATION: message})).unwrap();
         }
         assert_eq!(said(&case), "NO_FREE_PREFIX: Reserve space.");
-        case.regime.berth.processes.insert(POD_RECONCILER, None);
+        case.config.berth.processes.insert(POD_RECONCILER, None);
         assert!(said(&case).starts_with("NO_LEADER"));
     }
 

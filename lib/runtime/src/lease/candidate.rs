@@ -14,8 +14,8 @@ use tokio::time::Instant;
 use crate::events::Events;
 use crate::lease::api::LeaseApi;
 use crate::lease::gap::GapCheck;
-use crate::lease::look::{Look, NOBODY};
-use crate::lease::sightings::{News, Sightings, Voiding};
+use crate::lease::observer::{LeaseObserver, News, Voiding};
+use crate::lease::snapshot::{LeaseSnapshot, NOBODY};
 use crate::lease::term::Notes;
 use crate::lease::timing::Timing;
 use crate::process::Process;
@@ -25,7 +25,7 @@ const ROLLED_BACK: &str = "The Lease went backwards, as it does when etcd or a b
 
 pub struct Candidate {
     pub timing: Timing,
-    pub sightings: Sightings,
+    pub observer: LeaseObserver,
     /// Notes that every write of this replica carries.
     pub fixed_notes: Notes,
     pub gap_check: Option<GapCheck>,
@@ -40,7 +40,7 @@ impl Candidate {
         let timing = Timing::from(process.lease_flags);
         Self {
             timing,
-            sightings: Sightings::new(process.identity.clone(), timing.duration),
+            observer: LeaseObserver::new(process.identity.clone(), timing.duration),
             fixed_notes: Notes::new(),
             gap_check: None,
             api: LeaseApi::new(process, timing.call_deadline),
@@ -55,13 +55,13 @@ impl Candidate {
         let found = self.api.read().await;
         match &found {
             Ok(Some(lease)) => {
-                let news = self.sightings.saw(Look::from(lease), asked, Instant::now());
+                let news = self.observer.saw(LeaseSnapshot::from(lease), asked, Instant::now());
                 if news == News::RolledBack {
                     self.report_rollback(lease.object_ref(&()));
                 }
             }
             Ok(None) => {}
-            Err(_) => self.sightings.read_failed(asked),
+            Err(_) => self.observer.read_failed(asked),
         }
         found
     }
@@ -74,14 +74,15 @@ impl Candidate {
 
     /// Takes the Lease that was found, or else creates one.
     pub async fn take(&mut self, found: Option<Lease>, notes: Notes) -> anyhow::Result<Lease> {
-        let transitions = found.as_ref().map_or(0, |lease| Look::from(lease).transitions.saturating_add(1));
+        let transitions =
+            found.as_ref().map_or(0, |lease| LeaseSnapshot::from(lease).transitions.saturating_add(1));
         let mut lease = found.unwrap_or_default();
         lease.spec = Some(held_by(&self.identity, transitions, self.timing.duration));
         self.renew(lease, notes).await
     }
 
     pub async fn renew(&mut self, mut lease: Lease, notes: Notes) -> anyhow::Result<Lease> {
-        let renew_time = self.sightings.next_renew_time(Timestamp::now());
+        let renew_time = self.observer.next_renew_time(Timestamp::now());
         lease.spec.get_or_insert_default().renew_time = Some(MicroTime(renew_time));
         self.write(lease, notes).await
     }
@@ -107,7 +108,7 @@ impl Candidate {
         notes.extend(self.fixed_notes.clone());
         lease.metadata.annotations = Some(notes);
         let written = self.api.write(lease).await?;
-        self.sightings.wrote(Look::from(&written), Instant::now());
+        self.observer.wrote(LeaseSnapshot::from(&written), Instant::now());
         Ok(written)
     }
 }

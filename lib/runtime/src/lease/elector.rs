@@ -14,7 +14,7 @@ use crate::lease::api::watch_for_changes;
 use crate::lease::candidate::Candidate;
 use crate::lease::gap::GapCheck;
 use crate::lease::holding::Holding;
-use crate::lease::sightings::Continuity;
+use crate::lease::observer::Continuity;
 use crate::lease::term::{Notes, Term};
 use crate::process::Process;
 use crate::{deployment, kubernetes};
@@ -147,14 +147,14 @@ impl Elector {
         let Some(lease) = self.candidate.read().await? else { return self.take(None, Notes::new()).await };
         // A rolling update stops the leader once this standby is ready. If the standby had not
         // seen the leader at work by then, its take-over would be a cold one.
-        if self.candidate.sightings.has_seen_a_leader() {
+        if self.candidate.observer.has_seen_a_leader() {
             self.process.health.set_ready();
         }
-        if let Some(voiding) = self.candidate.sightings.voiding_due() {
+        if let Some(voiding) = self.candidate.observer.voiding_due() {
             self.candidate.void(lease, voiding).await?;
             return Ok(Attempt::Voided);
         }
-        if let Some(expiry) = self.candidate.sightings.held_by_another_until(Instant::now()) {
+        if let Some(expiry) = self.candidate.observer.held_by_another_until(Instant::now()) {
             return Ok(Attempt::HeldByAnother { expiry });
         }
         let notes = self.inherited_notes(&lease).await?;
@@ -174,7 +174,7 @@ impl Elector {
         if notes.is_empty() {
             return Ok(notes);
         }
-        let still_hold = match self.candidate.sightings.continuity(Instant::now()) {
+        let still_hold = match self.candidate.observer.continuity(Instant::now()) {
             Continuity::Unbroken => true,
             Continuity::NoLeaderSeen => false,
             Continuity::GapSince(since) => match &self.candidate.gap_check {

@@ -7,8 +7,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::health::Health;
 use crate::lease::candidate::Candidate;
 use crate::lease::gap::GapCheck;
-use crate::lease::look::Look;
-use crate::lease::sightings::Continuity;
+use crate::lease::observer::Continuity;
+use crate::lease::snapshot::LeaseSnapshot;
 use crate::lease::term::{Found, Notes, Term};
 
 /// Why a term ended against its leader's will.
@@ -51,11 +51,11 @@ impl Holding {
     pub async fn take(candidate: &mut Candidate, found: Option<Lease>, notes: Notes) -> anyhow::Result<Self> {
         let sent = Instant::now();
         let before = found.as_ref().map(|lease| Found {
-            was_held: Look::from(lease).holder.is_some(),
+            was_held: LeaseSnapshot::from(lease).holder.is_some(),
             notes: lease.metadata.annotations.clone().unwrap_or_default(),
         });
         let lease = candidate.take(found, notes.clone()).await?;
-        candidate.sightings.renewed(sent);
+        candidate.observer.renewed(sent);
         let mut term = Term::begin(notes, sent, candidate.timing.renew_deadline);
         term.found = before.unwrap_or_default().into();
         Ok(Self { term, lease, current_at: Some(sent), checking: None })
@@ -98,7 +98,7 @@ impl Holding {
                 self.lease = renewed;
                 self.current_at = Some(sent);
                 if may_act {
-                    candidate.sightings.renewed(sent);
+                    candidate.observer.renewed(sent);
                     self.term.renewed(sent);
                 }
                 Ok(())
@@ -132,11 +132,11 @@ impl Holding {
 
     fn still_held(&self, found: Option<Lease>, candidate: &Candidate) -> Result<Lease, Loss> {
         let lease = found.ok_or(Loss::Deleted)?;
-        let look = Look::from(&lease);
-        if look.is_voided() || candidate.sightings.voiding_due().is_some() {
+        let look = LeaseSnapshot::from(&lease);
+        if look.is_voided() || candidate.observer.voiding_due().is_some() {
             return Err(Loss::RolledBack);
         }
-        if !look.is_same_term(&Look::from(&self.lease)) {
+        if !look.is_same_term(&LeaseSnapshot::from(&self.lease)) {
             return Err(Loss::Taken);
         }
         Ok(lease)
@@ -165,7 +165,7 @@ impl Holding {
 
     async fn try_give_up(&self, candidate: &mut Candidate, loss: Option<Loss>) -> anyhow::Result<()> {
         let Some(lease) = candidate.read().await? else { return Ok(()) };
-        if let Some(voiding) = candidate.sightings.voiding_due() {
+        if let Some(voiding) = candidate.observer.voiding_due() {
             return candidate.void(lease, voiding).await;
         }
         let Ok(lease) = self.still_held(Some(lease), candidate) else { return Ok(()) };
@@ -182,7 +182,7 @@ impl Holding {
 
 /// A process that has no gap check resumes after a lapse of any length.
 fn gap(candidate: &Candidate) -> Option<Gap> {
-    let Continuity::GapSince(since) = candidate.sightings.continuity(Instant::now()) else { return None };
+    let Continuity::GapSince(since) = candidate.observer.continuity(Instant::now()) else { return None };
     let check = candidate.gap_check.clone()?;
     Some(Gap { since, check })
 }

@@ -20,8 +20,8 @@ mod candidate;
 mod elector;
 mod gap;
 mod holding;
-mod look;
-mod sightings;
+mod observer;
+mod snapshot;
 mod term;
 #[cfg(test)]
 mod tests;

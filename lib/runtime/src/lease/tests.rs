@@ -19,7 +19,7 @@ use tokio::sync::broadcast;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::BroadcastStream;
 
-use super::look::Look;
+use super::snapshot::LeaseSnapshot;
 use super::{Elector, Term};
 use crate::flags::LeaseFlags;
 use crate::process::Process;
@@ -407,7 +407,7 @@ async fn a_standby_waits_as_long_as_the_leaders_flags_say() {
         lease_renew_deadline: Duration::from_secs(14),
     };
     let mut pair = Pair::with_leader_flags(flags).await;
-    assert_eq!(Look::from(&pair.server.lease()).duration, Duration::from_secs(15));
+    assert_eq!(LeaseSnapshot::from(&pair.server.lease()).duration, Duration::from_secs(15));
     pair.run_standby(14.0).await;
     assert!(!pair.standby.is_live());
     pair.run_standby(2.0).await;

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use berth_runtime::live::{Followed, Probe, list_one};
+use berth_runtime::live::{ExistenceCheck, Followed, list_one};
 use berth_runtime::mirror::{Watchable, follow_one};
 use berth_runtime::process::Process;
 use k8s_openapi::api::apps::v1::Deployment;
@@ -25,13 +25,13 @@ pub const REFERENCE_LEASE: &str = "cp-vpc-resource-controller";
 pub const OLDER_DEPLOYMENT: &str = "vpc-resource-controller";
 
 #[derive(Clone)]
-pub struct Deeds {
-    pub(crate) shared_config_map: Deed<ConfigMap>,
-    pub(crate) reference_lease: Deed<PartialObjectMeta<Lease>>,
-    pub(crate) older_deployment: Deed<PartialObjectMeta<Deployment>>,
+pub struct OwnershipFingerprint {
+    pub(crate) shared_config_map: TrackedObject<ConfigMap>,
+    pub(crate) reference_lease: TrackedObject<PartialObjectMeta<Lease>>,
+    pub(crate) older_deployment: TrackedObject<PartialObjectMeta<Deployment>>,
 }
 
-impl Deeds {
+impl OwnershipFingerprint {
     /// Returns once each object has been listed.
     pub async fn follow(process: &Process) -> Self {
         Self::follow_on(&process.client).await
@@ -41,15 +41,15 @@ impl Deeds {
         let config_maps = Api::<ConfigMap>::namespaced(client.clone(), NAMESPACE);
         let leases = Api::<PartialObjectMeta<Lease>>::namespaced(client.clone(), NAMESPACE);
         let deployments = Api::<PartialObjectMeta<Deployment>>::namespaced(client.clone(), NAMESPACE);
-        let deeds = Self {
-            shared_config_map: Deed::start(config_maps, SHARED_CONFIG_MAP_NAME, Version::of_content),
-            reference_lease: Deed::start(leases, REFERENCE_LEASE, Version::of_existence),
-            older_deployment: Deed::start(deployments, OLDER_DEPLOYMENT, Version::of_existence),
+        let fingerprint = Self {
+            shared_config_map: TrackedObject::start(config_maps, SHARED_CONFIG_MAP_NAME, Version::of_content),
+            reference_lease: TrackedObject::start(leases, REFERENCE_LEASE, Version::of_existence),
+            older_deployment: TrackedObject::start(deployments, OLDER_DEPLOYMENT, Version::of_existence),
         };
-        deeds.shared_config_map.listed().await;
-        deeds.reference_lease.listed().await;
-        deeds.older_deployment.listed().await;
-        deeds
+        fingerprint.shared_config_map.listed().await;
+        fingerprint.reference_lease.listed().await;
+        fingerprint.older_deployment.listed().await;
+        fingerprint
     }
 
     /// Whether the watches saw no change after `since`. It is false for a time before they began.
@@ -68,7 +68,7 @@ impl Deeds {
 
 /// One of the objects, and its watch.
 #[derive(Clone)]
-pub(crate) struct Deed<K> {
+pub(crate) struct TrackedObject<K> {
     pub(crate) object: Followed<K>,
     api: Api<K>,
     name: &'static str,
@@ -76,7 +76,7 @@ pub(crate) struct Deed<K> {
     history: Arc<Mutex<History>>,
 }
 
-impl<K: Watchable> Deed<K> {
+impl<K: Watchable> TrackedObject<K> {
     fn start(api: Api<K>, name: &'static str, version_of: fn(&K) -> Version) -> Self {
         let (sender, object) = watch::channel(None);
         let history = Arc::new(Mutex::new(History::default()));
@@ -91,8 +91,8 @@ impl<K: Watchable> Deed<K> {
         Self { object, api, name, version_of, history }
     }
 
-    pub(crate) fn probe(&self) -> Probe {
-        Probe::of(self.api.clone(), self.name)
+    pub(crate) fn probe(&self) -> ExistenceCheck {
+        ExistenceCheck::of(self.api.clone(), self.name)
     }
 
     async fn listed(&self) {
@@ -204,23 +204,23 @@ mod tests {
             self.list(&uri)
         }
 
-        async fn deeds(&self) -> Deeds {
+        async fn fingerprint(&self) -> OwnershipFingerprint {
             let server = self.clone();
             let service: Router = Router::new().fallback(move |uri: Uri| server.clone().answer(uri));
-            Deeds::follow_on(&Client::new(service, "default")).await
+            OwnershipFingerprint::follow_on(&Client::new(service, "default")).await
         }
     }
 
-    /// Whether the deeds count as unchanged after a write that their watches miss.
+    /// Whether the objects count as unchanged after a write that their watches miss.
     async fn survive_a_missed_write(plural: &'static str, uid: &str) -> anyhow::Result<bool> {
         let server = Server::default();
         server.store("configmaps", "old", "1");
         server.store("leases", "old", "1");
-        let deeds = server.deeds().await;
+        let fingerprint = server.fingerprint().await;
         let since = Instant::now();
-        assert!(deeds.unchanged_since(since).await.unwrap());
+        assert!(fingerprint.unchanged_since(since).await.unwrap());
         server.store(plural, uid, "2");
-        deeds.unchanged_since(since).await
+        fingerprint.unchanged_since(since).await
     }
 
     #[tokio::test(start_paused = true)]
@@ -233,14 +233,14 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_rival_that_only_the_read_saw_is_a_change_once_the_watch_agrees_again() {
         let server = Server::default();
-        let deeds = server.deeds().await;
+        let fingerprint = server.fingerprint().await;
         let since = Instant::now();
         sleep(SECOND).await;
         server.store("deployments", "visitor", "2");
-        assert!(deeds.unchanged_since(since).await.is_err());
+        assert!(fingerprint.unchanged_since(since).await.is_err());
 
         server.0.lock().objects.clear();
-        assert!(!deeds.unchanged_since(since).await.unwrap());
+        assert!(!fingerprint.unchanged_since(since).await.unwrap());
     }
 
     #[tokio::test(start_paused = true)]
@@ -253,11 +253,11 @@ mod tests {
         let server = Server::default();
         let before = Instant::now();
         sleep(SECOND).await;
-        let deeds = server.deeds().await;
-        assert!(!deeds.unchanged_since(before).await.unwrap());
+        let fingerprint = server.fingerprint().await;
+        assert!(!fingerprint.unchanged_since(before).await.unwrap());
 
         server.0.lock().is_down = true;
-        assert!(deeds.unchanged_since(Instant::now()).await.is_err());
+        assert!(fingerprint.unchanged_since(Instant::now()).await.is_err());
     }
 
     #[test]

@@ -9,7 +9,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 pub const NOBODY: &str = "nobody-after-a-restore";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Look {
+pub struct LeaseSnapshot {
     pub uid: Option<String>,
     /// Only ever compared for equality. A restore of etcd may move it either way.
     pub version: Option<String>,
@@ -20,7 +20,7 @@ pub struct Look {
     pub duration: Duration,
 }
 
-impl From<&Lease> for Look {
+impl From<&Lease> for LeaseSnapshot {
     fn from(lease: &Lease) -> Self {
         let spec = lease.spec.clone().unwrap_or_default();
         let seconds = spec.lease_duration_seconds.unwrap_or(0);
@@ -35,7 +35,7 @@ impl From<&Lease> for Look {
     }
 }
 
-impl Look {
+impl LeaseSnapshot {
     pub fn is_held_by(&self, identity: &str) -> bool {
         self.holder.as_deref() == Some(identity)
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_objects::cninode::CniNode;
-use berth_objects::deeds::{NAMESPACE, OLDER_DEPLOYMENT, REFERENCE_LEASE};
+use berth_objects::fingerprint::{NAMESPACE, OLDER_DEPLOYMENT, REFERENCE_LEASE};
 use berth_objects::management::{Candidate, Management};
 use berth_objects::ownership::{Evidence, Rival};
 use berth_objects::policy::{self, AddressPolicy, Policy};
@@ -19,7 +19,7 @@ use super::leaders::Installation;
 use super::nodes::{NoPool, Node};
 
 #[derive(Default)]
-pub struct Regime {
+pub struct ClusterConfig {
     pub berth: Installation,
     /// The settings in the ConfigMap that Berth reads, if it is installed.
     pub config: Config,
@@ -34,7 +34,7 @@ pub struct Regime {
     nodes_with_pod_security_groups: BTreeSet<String>,
 }
 
-impl Regime {
+impl ClusterConfig {
     pub async fn read(cluster: &Cluster) -> anyhow::Result<Self> {
         let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases");
         let deployments = format!("/apis/apps/v1/namespaces/{NAMESPACE}/deployments");
@@ -45,25 +45,25 @@ impl Regime {
             config_map(cluster, SHARED_CONFIG_MAP),
             cluster.list_custom::<AddressPolicy>("/apis/berth.internal/v1alpha1/addresspolicies"),
         )?;
-        let mut regime = Self { is_reference_present: reference.is_some(), ..Self::default() };
-        regime.shared_complaints = regime.shared_config.update(shared.as_ref());
+        let mut config = Self { is_reference_present: reference.is_some(), ..Self::default() };
+        config.shared_complaints = config.shared_config.update(shared.as_ref());
         if let Some(path) = &berth.config_map {
-            regime.complaints = regime.config.update(config_map(cluster, path).await?.as_ref());
+            config.complaints = config.config.update(config_map(cluster, path).await?.as_ref());
         }
-        if regime.is_reference_present {
+        if config.is_reference_present {
             let cninodes: Vec<CniNode> =
                 cluster.list_custom("/apis/vpcresources.k8s.aws/v1alpha1/cninodes").await?;
             let with_groups = cninodes.iter().filter(|cninode| cninode.uses_pod_security_groups());
-            regime.nodes_with_pod_security_groups = with_groups.map(CniNode::name_any).collect();
+            config.nodes_with_pod_security_groups = with_groups.map(CniNode::name_any).collect();
         }
         let evidence = Evidence {
             is_older_controller_present: older.is_some(),
-            is_reference_present: regime.is_reference_present,
-            is_shared_switch_on: regime.shared_config.enabled_for_reference,
+            is_reference_present: config.is_reference_present,
+            is_shared_switch_on: config.shared_config.enabled_for_reference,
             berth_reads_shared_config: berth.config_map.as_deref() == Some(SHARED_CONFIG_MAP),
         };
         let policies = policies.into_iter().map(|object| Arc::new(Policy::from(object))).collect();
-        Ok(Self { rival: evidence.rival(), berth, policies, ..regime })
+        Ok(Self { rival: evidence.rival(), berth, policies, ..config })
     }
 
     pub fn why_standing_by(&self) -> Option<String> {

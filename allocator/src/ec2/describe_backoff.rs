@@ -8,19 +8,19 @@ use tokio::time::Instant;
 /// Short, because once EC2 has recovered a new node still waits this long.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(4);
 
-pub struct Pace {
+pub struct DescribeBackoff {
     /// Since the last success.
     failures: u32,
     next_call: Instant,
 }
 
-impl Default for Pace {
+impl Default for DescribeBackoff {
     fn default() -> Self {
         Self { failures: 0, next_call: Instant::now() }
     }
 }
 
-impl Pace {
+impl DescribeBackoff {
     /// No call should begin before this.
     pub fn next_call(&self) -> Instant {
         self.next_call

@@ -19,13 +19,13 @@ use crate::caches::Caches;
 const PODS_OUTLIVE_NODE_BY: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
-pub struct Bystanders {
+pub struct IgnoredPods {
     /// The nodes whose pods have been left out since the last list began, each with when it was deleted.
     nodes: Mutex<HashMap<Box<str>, Option<Instant>>>,
     list_needed: Notify,
 }
 
-impl Bystanders {
+impl IgnoredPods {
     /// Says whether to leave the pod out.
     pub fn leave_out(&self, pod: &PodFacts, caches: &Caches) -> bool {
         let is_bystander = pod.address.is_none()
@@ -97,7 +97,7 @@ mod tests {
     #[test]
     fn only_a_pod_that_can_have_nothing_to_do_with_berth_is_left_out() {
         let caches = caches();
-        let is_left_out = |pod| Bystanders::default().leave_out(&pod, &caches);
+        let is_left_out = |pod| IgnoredPods::default().leave_out(&pod, &caches);
         assert!(is_left_out(plain_pod("linux")));
         assert!(!is_left_out(plain_pod("windows")));
         assert!(!is_left_out(plain_pod("not yet seen")));
@@ -108,12 +108,12 @@ mod tests {
 
     #[test]
     fn one_list_follows_when_a_bystanders_node_comes_to_need_addresses() {
-        let bystanders = Bystanders::default();
-        bystanders.leave_out(&plain_pod("linux"), &caches());
+        let ignored = IgnoredPods::default();
+        ignored.leave_out(&plain_pod("linux"), &caches());
         let needs_list_after = |node: SlimNode| {
             let node = NodeFacts::from(node);
-            bystanders.node_changed(&node.name, Some(&node));
-            bystanders.until_list_is_needed().now_or_never().is_some()
+            ignored.node_changed(&node.name, Some(&node));
+            ignored.until_list_is_needed().now_or_never().is_some()
         };
         assert!(!needs_list_after(node("linux", "linux")));
         assert!(!needs_list_after(node("another", "windows")));
@@ -124,12 +124,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_name_that_is_reused_long_after_its_node_went_costs_no_list() {
         for (pause, needs_list) in [(Duration::from_secs(60), true), (PODS_OUTLIVE_NODE_BY, false)] {
-            let bystanders = Bystanders::default();
-            bystanders.leave_out(&plain_pod("linux"), &caches());
-            bystanders.node_changed("linux", None);
+            let ignored = IgnoredPods::default();
+            ignored.leave_out(&plain_pod("linux"), &caches());
+            ignored.node_changed("linux", None);
             tokio::time::advance(pause).await;
-            bystanders.node_changed("linux", Some(&node("linux", "windows").into()));
-            assert_eq!(bystanders.until_list_is_needed().now_or_never().is_some(), needs_list);
+            ignored.node_changed("linux", Some(&node("linux", "windows").into()));
+            assert_eq!(ignored.until_list_is_needed().now_or_never().is_some(), needs_list);
         }
     }
 }

@@ -23,13 +23,13 @@ const LARGEST_BACKLOG: usize = 20_000;
 const GATHER_COUNTS_FOR: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
-pub struct Directory {
+pub struct PoolFeed {
     pools: Mutex<BTreeMap<String, Pool>>,
-    watchers: Mutex<Vec<Weak<Owed>>>,
+    watchers: Mutex<Vec<Weak<Subscriber>>>,
 }
 
 /// What one watcher has yet to be sent, and the signal that there is more.
-struct Owed {
+struct Subscriber {
     backlog: Mutex<Backlog>,
     wake: Notify,
     /// Ends the gathering of changes.
@@ -94,11 +94,11 @@ impl Backlog {
 }
 
 pub struct Watcher {
-    directory: Arc<Directory>,
-    owed: Arc<Owed>,
+    feed: Arc<PoolFeed>,
+    owed: Arc<Subscriber>,
 }
 
-impl Directory {
+impl PoolFeed {
     pub fn with_pools<T>(&self, look: impl FnOnce(&BTreeMap<String, Pool>) -> T) -> T {
         look(&self.pools.lock())
     }
@@ -138,9 +138,10 @@ impl Directory {
             backlog.add(instance);
         }
         backlog.order.push_back(Entry::EndOfListing);
-        let owed = Arc::new(Owed { backlog: Mutex::new(backlog), wake: Notify::new(), hurry: Notify::new() });
+        let owed =
+            Arc::new(Subscriber { backlog: Mutex::new(backlog), wake: Notify::new(), hurry: Notify::new() });
         watchers.push(Arc::downgrade(&owed));
-        Watcher { directory: self.clone(), owed }
+        Watcher { feed: self.clone(), owed }
     }
 }
 
@@ -160,7 +161,7 @@ impl Watcher {
     }
 
     fn latest(&self, instance: String) -> Event {
-        let pool = self.directory.pools.lock().get(&instance).cloned();
+        let pool = self.feed.pools.lock().get(&instance).cloned();
         match pool {
             Some(pool) => Event::Pool(pool),
             None => Event::RemovedInstanceId(instance),
@@ -180,10 +181,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_slow_watcher_is_owed_only_the_latest_state() {
-        let directory = Arc::new(Directory::default());
-        let watcher = directory.clone().watch();
+        let feed = Arc::new(PoolFeed::default());
+        let watcher = feed.clone().watch();
         for change in 0..=100_000 {
-            directory.publish(pool("i-1", change));
+            feed.publish(pool("i-1", change));
         }
         assert_eq!(watcher.next().await.unwrap(), Event::Listed(true));
         assert_eq!(watcher.next().await.unwrap(), Event::Pool(pool("i-1", 100_000)));
@@ -196,9 +197,9 @@ mod tests {
             let counts = Counts { capacity: 9, used, drifted, ..Counts::default() };
             Pool { counts: Some(counts), demand: Some(Default::default()), ..pool("i-1", 0) }
         };
-        let directory = Arc::new(Directory::default());
-        directory.publish(with_counts(0, 0));
-        let watcher = directory.clone().watch();
+        let feed = Arc::new(PoolFeed::default());
+        feed.publish(with_counts(0, 0));
+        let watcher = feed.clone().watch();
         while watcher.next().await.unwrap() != Event::Listed(true) {}
         let changes = [
             (with_counts(1, 0), GATHER_COUNTS_FOR),
@@ -209,8 +210,7 @@ mod tests {
         ];
         for (changed, delay) in changes {
             let began = tokio::time::Instant::now();
-            let (event, ()) =
-                tokio::join!(biased; watcher.next(), async { directory.publish(changed.clone()) });
+            let (event, ()) = tokio::join!(biased; watcher.next(), async { feed.publish(changed.clone()) });
             assert_eq!(event.unwrap(), Event::Pool(changed));
             assert_eq!(began.elapsed(), delay);
         }
@@ -218,10 +218,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_watcher_that_falls_too_far_behind_is_cut_off() {
-        let directory = Arc::new(Directory::default());
-        let watcher = directory.clone().watch();
+        let feed = Arc::new(PoolFeed::default());
+        let watcher = feed.clone().watch();
         for instance in 0..2 * LARGEST_BACKLOG {
-            directory.remove(&instance.to_string());
+            feed.remove(&instance.to_string());
         }
         assert_eq!(watcher.owed.backlog.lock().members.len(), LARGEST_BACKLOG);
         assert_eq!(watcher.next().await.unwrap_err().reason, Reason::LimitExceeded);
@@ -229,9 +229,9 @@ mod tests {
 
     #[test]
     fn a_closed_watcher_is_forgotten() {
-        let directory = Arc::new(Directory::default());
-        drop(directory.clone().watch());
-        let _open = directory.clone().watch();
-        assert_eq!(directory.watchers.lock().len(), 1);
+        let feed = Arc::new(PoolFeed::default());
+        drop(feed.clone().watch());
+        let _open = feed.clone().watch();
+        assert_eq!(feed.watchers.lock().len(), 1);
     }
 }

@@ -16,14 +16,14 @@ enum Sighting {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Sightings {
+pub(super) struct WatchedVersions {
     /// The latest comes first.
     own_versions: VecDeque<Version>,
     /// The last thing that the watch showed, until it has been judged.
     latest: Option<Sighting>,
 }
 
-impl Sightings {
+impl WatchedVersions {
     pub fn wrote(&mut self, version: Version) {
         self.own_versions.truncate(VERSIONS_REMEMBERED - 1);
         self.own_versions.push_front(version);

@@ -55,7 +55,7 @@ impl LaneMetrics {
     }
 }
 
-pub struct Lane {
+pub struct ActionLimiter {
     /// Calls a second that the quota allows.
     pub rate: f64,
     action: &'static str,
@@ -66,7 +66,7 @@ pub struct Lane {
 
 /// A place in the queue. Dropping it gives the place up, and wakes whoever is then first.
 struct Place<'a> {
-    lane: &'a Lane,
+    lane: &'a ActionLimiter,
     ticket: Ticket,
 }
 
@@ -91,7 +91,7 @@ impl<T> Page<T> {
     }
 }
 
-impl Lane {
+impl ActionLimiter {
     pub fn new(Quota { action, burst, rate }: Quota, metrics: &LaneMetrics) -> Self {
         let budget = Budget::new(burst, rate, clock::now());
         // Export the counters at zero, or a query for their rate would miss the first failure.
@@ -209,8 +209,10 @@ mod tests {
 
     #[tokio::test]
     async fn waiting_pods_overtake_a_top_up_that_queued_first() {
-        let lane =
-            Lane::new(Quota { burst: 2, ..crate::quota::ASSIGN }, &LaneMetrics::new(&Metrics::default()));
+        let lane = ActionLimiter::new(
+            Quota { burst: 2, ..crate::quota::ASSIGN },
+            &LaneMetrics::new(&Metrics::default()),
+        );
         while lane.token(Priority::WaitingPods).now_or_never().is_some() {}
         let order = Mutex::new(Vec::new());
         let take = async |priority| {

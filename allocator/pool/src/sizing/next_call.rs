@@ -1,18 +1,18 @@
 //! What to ask EC2 for next, given the plan, what has failed lately and what the pool may do.
 
 use super::backoffs::Backoffs;
-use super::plan::{Plan, Stock};
+use super::plan::{Plan, PoolCounts};
 use crate::model::cause::Cause;
 use crate::model::ec2::{Action, Failure, Mutation, Priority, Want};
 use crate::model::slot::Mode;
 use crate::model::time::Moment;
 use crate::safety::trust::Trust;
-use crate::sizing::demand::Standing;
+use crate::sizing::demand::PoolDemand;
 use crate::sizing::probes::Probe;
 
 /// A view of the pool that changes nothing.
-pub(crate) struct Outlook<'a> {
-    pub stock: Stock,
+pub(crate) struct NextCall<'a> {
+    pub stock: PoolCounts,
     pub plan: &'a Plan,
     pub backoffs: &'a Backoffs,
     pub trust: &'a Trust,
@@ -22,7 +22,7 @@ fn is_due(retry_at: Option<Moment>, now: Moment) -> bool {
     retry_at.is_none_or(|at| at <= now)
 }
 
-impl Outlook<'_> {
+impl NextCall<'_> {
     /// The token that the pool needs next. Growing comes before shrinking, unless the subnet is full.
     pub fn want(&self, now: Moment) -> Option<Want> {
         let should_unassign = || self.trust.may_release() && self.should_unassign(now);
@@ -134,22 +134,22 @@ impl Outlook<'_> {
             && self.trust.reads.cause().is_none()
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn demand(&self) -> PoolDemand {
         let stock = &self.stock;
-        let mut standing = Standing::default();
+        let mut demand = PoolDemand::default();
         let only_lacks_addresses =
             matches!(self.backoffs.cause(Action::Assign), None | Some(Cause::SubnetFull));
         if self.trust.may_serve() && !stock.is_draining && only_lacks_addresses {
             let room = if stock.mode == Mode::Secondary { stock.free_slots } else { stock.fallback_room() };
-            standing.needs = stock.waiting.min(room);
+            demand.needs = stock.waiting.min(room);
         }
         if self.trust.may_release() && self.backoffs.cause(Action::Unassign).is_none() {
-            standing.releasing = stock.releasable;
+            demand.releasing = stock.releasable;
             if !stock.pods_wait() {
                 let idle = |kind: Mode| stock.census(kind).idle_slots * kind.addresses_per_slot();
-                standing.spare = idle(Mode::Secondary) + idle(Mode::Prefix);
+                demand.spare = idle(Mode::Secondary) + idle(Mode::Prefix);
             }
         }
-        standing
+        demand
     }
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use crate::lease::look::Look;
+use crate::lease::snapshot::LeaseSnapshot;
 use crate::lease::timing::UNBROKEN_WITHIN;
 
 /// The precision of a Lease's renewTime.
 const TICK: Duration = Duration::from_micros(1);
 
-pub struct Sightings {
+pub struct LeaseObserver {
     identity: Arc<str>,
     own_duration: Duration,
     latest: Option<Sighting>,
@@ -21,12 +21,12 @@ pub struct Sightings {
     /// When this process last knew that someone was leading.
     last_sign_of_leader: Option<Instant>,
     /// The last look before the Lease went backwards. It is kept until the Lease is voided.
-    erased: Option<Look>,
+    erased: Option<LeaseSnapshot>,
 }
 
 /// One state of the Lease.
 struct Sighting {
-    look: Look,
+    look: LeaseSnapshot,
     /// When it was first seen, moved forward by the time in which reads have failed since.
     counts_from: Instant,
     last_seen: Instant,
@@ -56,7 +56,7 @@ pub struct Voiding {
     pub duration: Duration,
 }
 
-impl Sightings {
+impl LeaseObserver {
     pub fn new(identity: Arc<str>, own_duration: Duration) -> Self {
         Self {
             identity,
@@ -69,7 +69,7 @@ impl Sightings {
     }
 
     /// Takes in the reply to a read that was sent at `asked`.
-    pub fn saw(&mut self, look: Look, asked: Instant, now: Instant) -> News {
+    pub fn saw(&mut self, look: LeaseSnapshot, asked: Instant, now: Instant) -> News {
         let blind_for = self.blind_since.take().map_or(Duration::ZERO, |since| asked - since);
         let mut counts_from = now;
         let mut news = News::Nothing;
@@ -85,7 +85,7 @@ impl Sightings {
         news
     }
 
-    fn saw_change(&mut self, before: Sighting, look: &Look, now: Instant) -> News {
+    fn saw_change(&mut self, before: Sighting, look: &LeaseSnapshot, now: Instant) -> News {
         if look.is_voided() {
             let was_known = self.erased.is_some() || before.look.is_voided();
             self.erased = None;
@@ -112,7 +112,7 @@ impl Sightings {
     }
 
     /// Takes in the reply to this replica's own write.
-    pub fn wrote(&mut self, look: Look, now: Instant) {
+    pub fn wrote(&mut self, look: LeaseSnapshot, now: Instant) {
         self.latest = Some(Sighting { look, counts_from: now, last_seen: now });
         self.blind_since = None;
         self.erased = None;
@@ -134,7 +134,7 @@ impl Sightings {
     }
 
     /// The holder may run with other flags, and act for longer than this replica would.
-    fn duration_of(&self, look: &Look) -> Duration {
+    fn duration_of(&self, look: &LeaseSnapshot) -> Duration {
         self.own_duration.max(look.duration)
     }
 
@@ -171,7 +171,7 @@ impl Sightings {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::lease::look::NOBODY;
+    use crate::lease::snapshot::NOBODY;
 
     const DURATION: Duration = Duration::from_secs(7);
 
@@ -180,8 +180,8 @@ mod tests {
     }
 
     /// The Lease as another replica renewed it at this second.
-    fn renewal(second: u32) -> Look {
-        Look {
+    fn renewal(second: u32) -> LeaseSnapshot {
+        LeaseSnapshot {
             uid: Some("uid".to_owned()),
             version: Some(second.to_string()),
             holder: Some("other".to_owned()),
@@ -191,32 +191,32 @@ mod tests {
         }
     }
 
-    fn held_by(holder: &str, look: Look) -> Look {
-        Look { holder: Some(holder.to_owned()), ..look }
+    fn held_by(holder: &str, look: LeaseSnapshot) -> LeaseSnapshot {
+        LeaseSnapshot { holder: Some(holder.to_owned()), ..look }
     }
 
     /// Sightings whose times are given in seconds from the start.
     struct Rig {
-        sightings: Sightings,
+        observer: LeaseObserver,
         start: Instant,
     }
 
     impl Rig {
         fn new() -> Self {
-            Self { sightings: Sightings::new("me".into(), DURATION), start: Instant::now() }
+            Self { observer: LeaseObserver::new("me".into(), DURATION), start: Instant::now() }
         }
 
         fn time(&self, second: u64) -> Instant {
             self.start + Duration::from_secs(second)
         }
 
-        fn see(&mut self, look: Look, second: u64) -> News {
+        fn see(&mut self, look: LeaseSnapshot, second: u64) -> News {
             let now = self.time(second);
-            self.sightings.saw(look, now, now)
+            self.observer.saw(look, now, now)
         }
 
         fn expiry(&self) -> Option<u64> {
-            let expiry = self.sightings.held_by_another_until(self.start)?;
+            let expiry = self.observer.held_by_another_until(self.start)?;
             Some((expiry - self.start).as_secs())
         }
     }
@@ -230,14 +230,14 @@ mod tests {
         assert_eq!(rig.expiry(), Some(7));
         rig.see(renewal(2), 1);
         assert_eq!(rig.expiry(), Some(8));
-        assert_eq!(rig.sightings.held_by_another_until(rig.time(8)), None);
+        assert_eq!(rig.observer.held_by_another_until(rig.time(8)), None);
     }
 
     #[test]
     fn the_longer_of_the_holders_duration_and_our_own_counts() {
         for (written, expiry) in [(2, 7), (15, 15)] {
             let mut rig = Rig::new();
-            rig.see(Look { duration: Duration::from_secs(written), ..renewal(1) }, 0);
+            rig.see(LeaseSnapshot { duration: Duration::from_secs(written), ..renewal(1) }, 0);
             assert_eq!(rig.expiry(), Some(expiry));
         }
     }
@@ -248,10 +248,10 @@ mod tests {
         rig.see(renewal(1), 0);
         for second in 2..32 {
             let asked = rig.time(second);
-            rig.sightings.read_failed(asked);
+            rig.observer.read_failed(asked);
         }
         let asked = rig.time(32);
-        rig.sightings.saw(renewal(1), asked, asked + Duration::from_secs(4));
+        rig.observer.saw(renewal(1), asked, asked + Duration::from_secs(4));
         assert_eq!(rig.expiry(), Some(37));
     }
 
@@ -260,43 +260,44 @@ mod tests {
         let mut rig = Rig::new();
         rig.see(renewal(1), 0);
         rig.see(renewal(2), 7);
-        assert!(!rig.sightings.has_seen_a_leader());
+        assert!(!rig.observer.has_seen_a_leader());
         rig.see(renewal(3), 8);
-        assert!(rig.sightings.has_seen_a_leader());
+        assert!(rig.observer.has_seen_a_leader());
     }
 
     #[test]
     fn an_edit_a_rollback_a_voiding_and_our_own_write_are_no_signs_of_a_leader() {
-        let edited = Look { version: Some("edited".to_owned()), ..renewal(5) };
+        let edited = LeaseSnapshot { version: Some("edited".to_owned()), ..renewal(5) };
         for look in [edited, renewal(4), held_by(NOBODY, renewal(6)), held_by("me", renewal(6))] {
             let mut rig = Rig::new();
             rig.see(renewal(5), 0);
             rig.see(look.clone(), 1);
-            assert!(!rig.sightings.has_seen_a_leader(), "{look:?}");
+            assert!(!rig.observer.has_seen_a_leader(), "{look:?}");
         }
     }
 
     #[test]
     fn a_take_over_is_unbroken_only_soon_after_a_sign_of_a_leader() {
-        let Rig { mut sightings, start } = Rig::new();
-        assert_eq!(sightings.continuity(start), Continuity::NoLeaderSeen);
-        sightings.renewed(start);
-        assert_eq!(sightings.continuity(start + DURATION), Continuity::Unbroken);
-        assert_eq!(sightings.continuity(start + UNBROKEN_WITHIN), Continuity::GapSince(start));
+        let Rig { mut observer, start } = Rig::new();
+        assert_eq!(observer.continuity(start), Continuity::NoLeaderSeen);
+        observer.renewed(start);
+        assert_eq!(observer.continuity(start + DURATION), Continuity::Unbroken);
+        assert_eq!(observer.continuity(start + UNBROKEN_WITHIN), Continuity::GapSince(start));
     }
 
     #[test]
     fn a_rollback_shows_in_transitions_and_times_and_never_in_versions() {
-        let created_again = |look: Look| Look { uid: Some("new".to_owned()), transitions: 0, ..look };
+        let created_again =
+            |look: LeaseSnapshot| LeaseSnapshot { uid: Some("new".to_owned()), transitions: 0, ..look };
         let cases = [
             (renewal(4), News::RolledBack),
-            (Look { version: Some("1000000".to_owned()), ..renewal(4) }, News::RolledBack),
-            (Look { transitions: 2, ..renewal(6) }, News::RolledBack),
+            (LeaseSnapshot { version: Some("1000000".to_owned()), ..renewal(4) }, News::RolledBack),
+            (LeaseSnapshot { transitions: 2, ..renewal(6) }, News::RolledBack),
             (created_again(renewal(4)), News::RolledBack),
             (held_by(NOBODY, renewal(6)), News::RolledBack),
-            (Look { version: Some("1".to_owned()), ..renewal(6) }, News::Nothing),
+            (LeaseSnapshot { version: Some("1".to_owned()), ..renewal(6) }, News::Nothing),
             // A new holder whose clock is behind.
-            (Look { transitions: 4, ..renewal(4) }, News::Nothing),
+            (LeaseSnapshot { transitions: 4, ..renewal(4) }, News::Nothing),
             (created_again(renewal(6)), News::Nothing),
         ];
         for (look, news) in cases {
@@ -310,14 +311,14 @@ mod tests {
     fn a_voiding_is_due_from_a_rollback_until_one_is_seen_whatever_is_written_meanwhile() {
         let long = Duration::from_secs(15);
         let mut rig = Rig::new();
-        rig.see(Look { duration: long, ..renewal(5) }, 0);
-        rig.see(Look { transitions: 1, ..held_by("me", renewal(2)) }, 1);
-        assert_eq!(rig.see(Look { transitions: 2, ..renewal(9) }, 2), News::Nothing);
-        assert_eq!(rig.sightings.voiding_due(), Some(Voiding { transitions: 4, duration: long }));
-        assert!(!rig.sightings.has_seen_a_leader());
+        rig.see(LeaseSnapshot { duration: long, ..renewal(5) }, 0);
+        rig.see(LeaseSnapshot { transitions: 1, ..held_by("me", renewal(2)) }, 1);
+        assert_eq!(rig.see(LeaseSnapshot { transitions: 2, ..renewal(9) }, 2), News::Nothing);
+        assert_eq!(rig.observer.voiding_due(), Some(Voiding { transitions: 4, duration: long }));
+        assert!(!rig.observer.has_seen_a_leader());
 
         assert_eq!(rig.see(held_by(NOBODY, renewal(10)), 3), News::Nothing);
-        assert_eq!(rig.sightings.voiding_due(), None);
+        assert_eq!(rig.observer.voiding_due(), None);
         assert_eq!(rig.expiry(), Some(10));
     }
 
@@ -325,7 +326,7 @@ mod tests {
     fn the_renew_time_rises_though_the_wall_clock_steps_back() {
         let mut rig = Rig::new();
         rig.see(renewal(100), 0);
-        assert_eq!(rig.sightings.next_renew_time(at(101)), at(101));
-        assert_eq!(rig.sightings.next_renew_time(at(40)), at(100) + TICK);
+        assert_eq!(rig.observer.next_renew_time(at(101)), at(101));
+        assert_eq!(rig.observer.next_renew_time(at(40)), at(100) + TICK);
     }
 }

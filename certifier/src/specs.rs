@@ -5,14 +5,14 @@ use std::str::FromStr;
 use berth_runtime::flags::object_name;
 
 #[derive(Clone, Debug, clap::Args)]
-pub struct Orders {
+pub struct CertificateSpecs {
     /// The Secret that holds the CA, which is made if it is absent
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     pub ca_secret: String,
 
     /// A Secret to keep filled, with its certificate's DNS names and IP addresses. May be repeated
     #[arg(long = "certificate", value_name = "SECRET=NAME,NAME", required = true)]
-    pub certificates: Vec<Order>,
+    pub certificates: Vec<CertificateSpec>,
 
     /// The MutatingWebhookConfiguration that should trust the CA
     #[arg(long, value_name = "NAME", value_parser = object_name)]
@@ -20,12 +20,12 @@ pub struct Orders {
 }
 
 #[derive(Clone, Debug)]
-pub struct Order {
+pub struct CertificateSpec {
     pub secret: String,
     pub names: Vec<String>,
 }
 
-impl FromStr for Order {
+impl FromStr for CertificateSpec {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
