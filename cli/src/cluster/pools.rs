@@ -89,7 +89,8 @@ mod tests {
 
     #[test]
     fn one_unreadable_ledger_hides_no_other() {
-        let ledgers = json!([{"spec": {"held": "10.0.0.7"}}, {"spec": {"held": ["10.0.0.8"]}}]);
+        let sound = Spec { held: vec!["10.0.0.8".to_owned()], ..Spec::default() };
+        let ledgers = json!([{"spec": {"held": "10.0.0.7"}}, {"spec": sound}]);
         let pools: Vec<Pool> = serde_json::from_value(ledgers).unwrap();
         assert!(pools[1].holds(Ipv4Addr::new(10, 0, 0, 8)));
     }

@@ -115,6 +115,7 @@ impl Answer for Who {
 
 #[cfg(test)]
 mod tests {
+    use berth_objects::ledger::Interface;
     use serde_json::json;
 
     use super::*;
@@ -122,8 +123,9 @@ mod tests {
     #[test]
     fn each_address_of_a_ledger_has_its_state() {
         let claim = |address| json!({"address": address, "namespace": "shop", "name": "web", "uid": "1"});
+        let interface = Interface { primary_address: "10.0.0.4".to_owned(), ..Interface::default() };
         let spec = json!({
-            "interface": {"primaryAddress": "10.0.0.4"},
+            "interface": interface, "nodes": [], "settings": {"mode": "Prefix"}, "writer": "",
             "held": ["10.0.0.16/28"], "missing": ["10.0.0.5"], "releasing": ["10.0.0.6"], "released": ["10.0.0.32/28"],
             "claims": [claim("10.0.0.5"), claim("10.0.0.17")], "cooling": ["10.0.0.18"], "quarantined": ["10.0.0.19"],
         });
