@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashSet};
 use ipnet::Ipv4Net;
 
 use crate::model::ids::{NodeRef, PodRef, PodUid};
+use crate::model::targets::Settings;
 use crate::model::time::Moment;
 use crate::pool::Pool;
-use crate::sizing::targets::Settings;
 use crate::waiters::MAX_WAITERS;
 
 /// Names one call, among those of one pool.

@@ -6,7 +6,7 @@ pub mod ec2;
 pub mod holdings;
 pub mod ids;
 pub mod interface;
-pub mod record;
 pub mod slot;
+pub mod targets;
 pub mod tenure;
 pub mod time;

@@ -2,9 +2,9 @@
 
 use super::Pool;
 use crate::model::ids::NodeRef;
-use crate::model::record::Record;
 use crate::model::time::Moment;
 use crate::safety::commit::{LedgerCall, LedgerReply, MemoryState, Version};
+use crate::safety::record::Record;
 
 impl Pool {
     pub fn record(&self, now: Moment) -> Record {

@@ -1,8 +1,8 @@
 //! Which Nodes the pool serves, and with which settings.
 
 use crate::model::ids::NodeRef;
-use crate::model::record::Record;
-use crate::sizing::targets::Settings;
+use crate::model::targets::Settings;
+use crate::safety::record::Record;
 
 #[derive(Debug)]
 pub(super) struct Registration {

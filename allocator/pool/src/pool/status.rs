@@ -8,13 +8,13 @@ use crate::model::cause::Cause;
 use crate::model::ids::NodeRef;
 use crate::model::interface::Interface;
 use crate::model::slot::Mode;
+use crate::model::targets::Settings;
 use crate::model::time::Moment;
 use crate::safety::inventory::Counts;
 use crate::sizing::demand::PoolDemand;
 use crate::sizing::headroom::Headroom;
 use crate::sizing::subnet::Advice;
 use crate::sizing::supply::Supply;
-use crate::sizing::targets::Settings;
 use crate::waiters::Waiter;
 
 impl Pool {

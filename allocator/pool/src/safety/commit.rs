@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::backoff::Backoff;
-use crate::model::record::Record;
 use crate::model::time::Moment;
+use crate::safety::record::Record;
 
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const LONGEST_RETRY_WHILE_AWAITED: Duration = Duration::from_secs(2);

@@ -5,6 +5,7 @@ pub mod inventory;
 pub mod mutator;
 pub mod omissions;
 pub mod reads;
+pub mod record;
 pub mod seal;
 pub mod sync;
 pub mod trust;

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use crate::model::slot::Mode;
+use crate::model::targets::{Census, Targets};
 use crate::model::time::Moment;
 use crate::sizing::arrivals::Arrivals;
 use crate::sizing::headroom::Headroom;
 use crate::sizing::subnet::Advice;
-use crate::sizing::targets::{Census, Targets};
 
 /// Single addresses to keep warm while the subnet has no /28.
 const WARM_IN_FALLBACK: usize = 3;

@@ -4,6 +4,7 @@ mod cluster;
 mod faults;
 mod grpc;
 mod install;
+mod layout;
 mod observing;
 mod pods;
 mod sharing;

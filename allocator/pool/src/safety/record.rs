@@ -10,9 +10,9 @@ use crate::model::holdings::Holdings;
 use crate::model::ids::NodeRef;
 use crate::model::interface::Interface;
 use crate::model::slot::{Mode, Slot};
+use crate::model::targets::Settings;
 use crate::model::time::Moment;
 use crate::safety::inventory::{Counts, Inventory};
-use crate::sizing::targets::Settings;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
