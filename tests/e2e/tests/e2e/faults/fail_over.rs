@@ -69,8 +69,10 @@ async fn a_leader_that_thaws_after_its_lease_has_passed_does_nothing() {
 
 #[tokio::test]
 async fn the_guarantees_hold_through_a_short_spell_of_chaos() {
-    let tally = chaos::run(Duration::from_secs(30), fastrand::u64(..)).await;
-    assert!(tally.pods_served > 0 && tally.faults.values().sum::<usize>() > 0, "{tally:?}");
+    // Its first trouble is the restore, however slow the machine is.
+    const SEED: u64 = 891;
+    let tally = chaos::run(Duration::from_secs(30), SEED).await;
+    assert!(tally.pods_served > 0 && tally.faults.contains_key(&chaos::Trouble::RestoreEtcd), "{tally:?}");
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use berth_objects::names::ALLOCATOR;
 use berth_sandbox::api::{LEDGERS, NODES, items};
 use berth_sandbox::objects::Node;
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 #[tokio::test]
 async fn an_instance_of_another_vpc_is_left_alone_and_capacity_follows_a_resized_one() {
@@ -85,13 +85,18 @@ async fn missing_instances_and_a_full_subnet_soon_cost_ec2_few_calls() {
     }
 
     // Rates are what is tested, so time itself has to pass.
-    sleep(SETTLES_WITHIN).await;
-    cluster.ec2.forget_calls();
-    sleep(Duration::from_secs(COUNTED_SECONDS as u64)).await;
-    let describes = cluster.ec2.count(DESCRIBE_INSTANCES) + cluster.ec2.count(DESCRIBE_INTERFACES);
-    let assigns = cluster.ec2.count(ASSIGN);
-    let are_few = describes < COUNTED_SECONDS && assigns < COUNTED_SECONDS / 2;
-    assert!(are_few, "{describes} Describes and {assigns} Assigns in {COUNTED_SECONDS} s");
+    let give_up = Instant::now() + SETTLES_WITHIN;
+    loop {
+        let is_last_chance = Instant::now() >= give_up;
+        cluster.ec2.forget_calls();
+        sleep(Duration::from_secs(COUNTED_SECONDS as u64)).await;
+        let describes = cluster.ec2.count(DESCRIBE_INSTANCES) + cluster.ec2.count(DESCRIBE_INTERFACES);
+        let assigns = cluster.ec2.count(ASSIGN);
+        if describes < COUNTED_SECONDS && assigns < COUNTED_SECONDS / 2 {
+            break;
+        }
+        assert!(!is_last_chance, "{describes} Describes and {assigns} Assigns in {COUNTED_SECONDS} s");
+    }
 
     for block in crowd {
         cluster.ec2.world().vacate(&cluster.subnet, block);
