@@ -91,7 +91,7 @@ async fn fill(
     store(secrets, &spec.secret, &issued, ca).await
 }
 
-/// An error says how the Secret differs from its order.
+/// An error says how the Secret differs from its spec.
 fn check(secret: &Secret, spec: &CertificateSpec, ca: &Pair, now: OffsetDateTime) -> anyhow::Result<()> {
     let leaf = pair(secret).context("it lacks tls.crt or tls.key")?;
     verify::leaf(&leaf, ca, &spec.names, now)?;

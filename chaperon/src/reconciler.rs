@@ -147,7 +147,8 @@ impl Reconciler {
             && pod.chaperon_uid == uid
         {
             pass.reflect(pod).await?;
-            return Ok(Next::Done);
+            // Nothing else would undo another's write of the status.
+            return Ok(Next::Again(REPEAT_AFTER));
         }
         if pass.chaperon.metadata.deletion_timestamp.is_some() {
             return Ok(Next::Done);

@@ -16,6 +16,7 @@ use berth_runtime::queue::Next;
 use kube::{Resource, ResourceExt};
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::Semaphore;
+use tonic::Code;
 
 use crate::backup::Backups;
 use crate::cluster::Cluster;
@@ -133,8 +134,10 @@ impl Finalizer {
         if deletion::should_retry_clean_up(status.code(), timing_after_call) {
             tracing::warn!(instance, error = status.message(), "cannot clean up yet");
             let left = self.clean_up_deadline.saturating_sub(timing_after_call.waited);
-            // Each call costs a Describe, and many nodes may leave at once.
-            return ControlFlow::Break(Next::RetryWithin(Failure::Lasting, left));
+            // The allocator reports IAM's denial as a failed precondition.
+            let is_denied = matches!(status.code(), Code::FailedPrecondition | Code::PermissionDenied);
+            let failure = if is_denied { Failure::Lasting } else { Failure::Passing };
+            return ControlFlow::Break(Next::RetryWithin(failure, left));
         }
         self.clean_up_failures.inc();
         let note = format!(

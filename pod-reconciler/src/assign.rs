@@ -9,7 +9,6 @@ use std::time::Duration;
 use berth_client::{Allocator, rpc};
 use berth_objects::pod::{PodFacts, Uid};
 use berth_proto::v1::{AssignAddressRequest, Phase};
-use berth_runtime::backoff::Failure;
 use berth_runtime::events::Events;
 use berth_runtime::process::Process;
 use berth_runtime::queue::{Next, Queue};
@@ -113,14 +112,14 @@ impl Assigner {
         };
         self.waits.explain(&uid, cause.reason);
         // An overloaded API server gets no quick retries.
-        let is_overloaded = cause.source == Source::OverloadedApiServer;
+        let is_overloaded = matches!(cause.source, Source::OverloadedApiServer { .. });
         if !is_overloaded && let Some(quiet_left) = QUIET.checked_sub(wait.since.elapsed()) {
             return Next::Again(quiet_left.min(QUIET_RETRY));
         }
         wait.span.in_scope(|| cause.warn(&self.events, &pod));
         match cause.source {
             Source::ApiServer(failure) => Next::Retry(failure),
-            Source::OverloadedApiServer => Next::Retry(Failure::Passing),
+            Source::OverloadedApiServer { retry_after } => Next::Again(retry_after.max(QUIET)),
             // A slow answer means that the pod is in its pool's queue. Call again at once to keep its place.
             Source::Allocator if attempt_started.elapsed() >= QUIET / 2 => Next::Again(Duration::ZERO),
             Source::Allocator => Next::Again(cause.retry_within),

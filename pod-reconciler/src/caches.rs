@@ -149,7 +149,7 @@ impl Caches {
     }
 }
 
-/// Pods that have not ended, bound or not: by UID, since names are reused, and by node. Bystanders are not among them.
+/// Pods that have not ended, bound or not: by UID, since names are reused, and by node. Ignored pods are not among them.
 #[derive(Default)]
 pub struct Pods {
     pub by_uid: Mirror<Uid, PodFacts>,

@@ -23,8 +23,7 @@ pub struct Cause {
 pub enum Source {
     Allocator,
     ApiServer(Failure),
-    /// The client holds back further patches for as long as it asks.
-    OverloadedApiServer,
+    OverloadedApiServer { retry_after: Duration },
 }
 
 impl Cause {
@@ -67,14 +66,14 @@ impl Cause {
 
 impl From<kube::Error> for Cause {
     fn from(error: kube::Error) -> Self {
-        if kubernetes::retry_after(&error).is_some() {
+        if let Some(retry_after) = kubernetes::retry_after(&error) {
             return Self {
                 reason: "API_SERVER_OVERLOADED",
                 message: "The API server is overloaded, and turned the address annotation away. Check its \
                           load, and the FlowSchema that Berth's requests match."
                     .to_owned(),
                 retry_within: kubernetes::LONGEST_RETRY_AFTER,
-                source: Source::OverloadedApiServer,
+                source: Source::OverloadedApiServer { retry_after },
             };
         }
         let failure = Failure::of(&error);

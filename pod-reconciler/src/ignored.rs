@@ -1,6 +1,6 @@
 //! The pods that are left out of the cache, which in most clusters is most of them.
 //!
-//! A bystander has no address from Berth, requests none, and is on a node that needs none. If that node, or
+//! An ignored pod has no address from Berth, requests none, and is on a node that needs none. If that node, or
 //! a successor of the same name, comes to need addresses, every pod is listed again.
 
 use std::collections::HashMap;
@@ -28,13 +28,13 @@ pub struct IgnoredPods {
 impl IgnoredPods {
     /// Says whether to leave the pod out.
     pub fn leave_out(&self, pod: &PodFacts, caches: &Caches) -> bool {
-        let is_bystander = pod.address.is_none()
+        let is_ignored = pod.address.is_none()
             && !pod.requests_address()
             && caches.nodes.get(&*pod.node).is_some_and(|node| !node.facts.needs_addresses());
-        if is_bystander {
+        if is_ignored {
             self.nodes.lock().insert(pod.node.clone(), None);
         }
-        is_bystander
+        is_ignored
     }
 
     /// `node` is `None` once it has been deleted.
@@ -107,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn one_list_follows_when_a_bystanders_node_comes_to_need_addresses() {
+    fn one_list_follows_when_an_ignored_pods_node_comes_to_need_addresses() {
         let ignored = IgnoredPods::default();
         ignored.leave_out(&plain_pod("linux"), &caches());
         let needs_list_after = |node: SlimNode| {

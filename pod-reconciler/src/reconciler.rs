@@ -122,7 +122,7 @@ impl Reconciler {
         let lister = PodLister::new(self.process.client.clone());
         let config = watcher::Config::default().fields(UNFINISHED);
         let reduce = |pod: PodFacts| {
-            // The change that makes a cached pod a bystander must still be seen.
+            // The change that makes a cached pod one to ignore must still be seen.
             let is_kept = self.caches.pods.contains(&pod.uid) || !self.ignored.leave_out(&pod, &self.caches);
             is_kept.then(|| (pod.uid.clone(), pod))
         };
@@ -175,6 +175,7 @@ impl Reconciler {
             Work::Confirm { instance, pod } => self.freer.confirm_and_free(instance, pod).await,
             Work::Sync(instance) => self.syncer.sync_from_cache(&instance).await,
             Work::AnswerTokens => Ok(self.syncer.answer_tokens().await),
+            Work::RetryTokens => Ok(self.syncer.retry_tokens().await),
         }
     }
 

@@ -38,6 +38,8 @@ const LULL: Duration = Duration::from_millis(200);
 const LONGEST_WAVE: Duration = Duration::from_secs(2);
 
 type PodsByNode = HashMap<String, Vec<Arc<PodFacts>>>;
+/// By instance, the token that its pool has shown and no sync has echoed yet.
+type Tokens = Mutex<HashMap<String, String>>;
 
 pub struct Syncer {
     allocator: Allocator,
@@ -47,8 +49,9 @@ pub struct Syncer {
     events: Events,
     interval: Duration,
     routine_syncs: Semaphore,
-    /// By instance, the token that its pool has shown and no sync has echoed yet.
-    pending: Mutex<HashMap<String, String>>,
+    new_tokens: Tokens,
+    /// Kept apart, so that their backoff holds up no new token.
+    failed_tokens: Tokens,
 }
 
 impl Syncer {
@@ -62,12 +65,22 @@ impl Syncer {
         let lister = PodLister::new(process.client.clone());
         let events = process.events.clone();
         let routine_syncs = Semaphore::new(SYNCS_IN_FLIGHT);
-        Self { allocator, caches, queue, lister, events, interval, routine_syncs, pending: Mutex::default() }
+        Self {
+            allocator,
+            caches,
+            queue,
+            lister,
+            events,
+            interval,
+            routine_syncs,
+            new_tokens: Tokens::default(),
+            failed_tokens: Tokens::default(),
+        }
     }
 
     /// Notes that this instance's pool shows a new token, for the next [`Self::answer_tokens`].
     pub fn note_token(&self, instance: String, token: String) {
-        self.pending.lock().insert(instance, token);
+        self.new_tokens.lock().insert(instance, token);
     }
 
     pub async fn sync_from_cache(&self, instance: &str) -> anyhow::Result<Next> {
@@ -82,26 +95,34 @@ impl Syncer {
         Ok(Next::Again(backoff::lightly_jittered(self.interval)))
     }
 
-    /// Tokens stay pending until their syncs have succeeded, so an abort loses none.
     pub async fn answer_tokens(&self) -> Next {
-        let count_asking = || self.pending.lock().len();
+        let count_asking = || self.new_tokens.lock().len();
         if !self.are_few(count_asking()) {
             stops_growing(count_asking).await;
         }
-        let batch = self.pending.lock().clone();
+        if !self.answer_all(&self.new_tokens).await {
+            self.queue.push(Work::RetryTokens);
+        }
+        Next::Done
+    }
+
+    pub async fn retry_tokens(&self) -> Next {
         // A pool serves no pod meanwhile, so even a denial is retried as if it passed.
-        let retry = Next::Retry(Failure::Passing);
-        let failed = match self.answer(&batch.keys().cloned().collect()).await {
-            Ok(failed) => failed,
-            Err(error) => {
-                tracing::warn!(error = kubernetes::explain(&error), "cannot list the pods for a sync");
-                return retry;
-            }
-        };
-        self.pending
-            .lock()
-            .retain(|instance, token| failed.contains(instance) || batch.get(instance) != Some(token));
-        if failed.is_empty() { Next::Done } else { retry }
+        if self.answer_all(&self.failed_tokens).await { Next::Done } else { Next::Retry(Failure::Passing) }
+    }
+
+    /// Says whether every sync succeeded. The tokens stay until then, so an abort loses none.
+    async fn answer_all(&self, tokens: &Tokens) -> bool {
+        let mut batch = tokens.lock().clone();
+        let instances = batch.keys().cloned().collect();
+        let failed = self.answer(&instances).await.unwrap_or_else(|error| {
+            tracing::warn!(error = kubernetes::explain(&error), "cannot list the pods for a sync");
+            instances
+        });
+        tokens.lock().retain(|instance, token| batch.get(instance) != Some(token));
+        batch.retain(|instance, _| failed.contains(instance));
+        self.failed_tokens.lock().extend(batch);
+        failed.is_empty()
     }
 
     /// Returns the instances whose syncs failed.

@@ -15,4 +15,6 @@ pub enum Work {
     Sync(String),
     /// Answer the pools that ask for a consistent read.
     AnswerTokens,
+    /// Answer those again whose sync failed.
+    RetryTokens,
 }

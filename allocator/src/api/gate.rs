@@ -35,8 +35,6 @@ const CALL_COST: usize = 4 * KIB;
 const HEADER_COST: usize = 32;
 /// A backlog of pools. With its call, 64 fit in a user's share.
 const WATCH_COST: usize = 752 * KIB;
-/// Of health or reflection, with its reply.
-const SIDE_CALL_COST: usize = 32 * KIB;
 
 /// In a burst a client sends all its headers before any message, so thousands of calls must fit.
 const BY_USER: Limit = Limit {
@@ -48,14 +46,25 @@ const BY_USER: Limit = Limit {
     modest: 8 * MIB,
 };
 
-/// For calls that name no user yet. The reserve has a part for each connection's client, and for its prober.
+/// For calls that name no user yet. The reserve has a part for every connection.
 const BY_CONNECTION: Limit = Limit {
     name: "unreviewed_calls",
     unit: "bytes of calls that name no user yet",
     each: 16 * MIB,
     total: 48 * MIB,
     reserve: 16 * MIB,
-    modest: 16 * MIB / (2 * MOST_CONNECTIONS),
+    modest: 16 * MIB / MOST_CONNECTIONS,
+};
+
+/// Also by connection, and apart: anyone may check health, and a reconciler whose check was refused would take its
+/// leader for lost.
+const SIDE_CALLS: Limit = Limit {
+    name: "health_and_reflection",
+    unit: "calls of health and reflection",
+    each: 16,
+    total: usize::MAX,
+    reserve: 0,
+    modest: 0,
 };
 
 /// When a call's headers came, in the extensions of its request. Its client's deadline has been running since then.
@@ -67,6 +76,7 @@ pub struct Gate {
     reviews: Option<Arc<Reviews>>,
     by_user: Arc<Shares>,
     by_connection: Arc<Shares>,
+    side_calls: Arc<Shares>,
     intake: Intake,
 }
 
@@ -85,6 +95,7 @@ impl Gate {
             reviews,
             by_user: Shares::new(BY_USER, tallies),
             by_connection: Shares::new(BY_CONNECTION, tallies),
+            side_calls: Shares::new(SIDE_CALLS, tallies),
             intake: Intake::new(tallies),
         })
     }
@@ -154,7 +165,7 @@ impl Gate {
         request: Request,
         next: Next,
     ) -> Result<Response, Status> {
-        let share = self.by_connection.take(&connection.prober, SIDE_CALL_COST)?;
+        let share = self.side_calls.take(&connection.client, 1)?;
         // At the deadline the request ends as if its client had ended it. grpcurl keeps its reflection
         // stream open while it calls, and opens another if that one has ended.
         let request =
@@ -227,7 +238,7 @@ mod tests {
         let server = server(None);
         let greedy = connection(1);
         let mut watches = Vec::new();
-        for _ in 0..BY_CONNECTION.each / SIDE_CALL_COST {
+        for _ in 0..SIDE_CALLS.each {
             watches.push(call(server.clone(), greedy.clone(), WATCH_HEALTH, EMPTY_MESSAGE.into()).await);
         }
         let check = |connection| call(server.clone(), connection, CHECK_HEALTH, EMPTY_MESSAGE.into());

@@ -20,7 +20,7 @@ use crate::quota::Quota;
 use crate::{clock, diagnosis};
 
 #[derive(Clone)]
-pub struct LaneMetrics {
+pub struct LimiterMetrics {
     call_seconds: Family<Label, Histogram>,
     queue_seconds: Family<Label, Histogram>,
     throttles: Family<Label, Counter>,
@@ -28,7 +28,7 @@ pub struct LaneMetrics {
     errors: Family<Label, Counter>,
 }
 
-impl LaneMetrics {
+impl LimiterMetrics {
     pub fn new(metrics: &Metrics) -> Self {
         let seconds = || {
             Family::<Label, Histogram>::new_with_constructor(|| {
@@ -59,20 +59,20 @@ pub struct ActionLimiter {
     /// Calls a second that the quota allows.
     pub rate: f64,
     action: &'static str,
-    metrics: LaneMetrics,
+    metrics: LimiterMetrics,
     /// Each holder of a ticket has the signal that tells it that it is now first.
     tokens: Mutex<TokenQueue<Arc<Notify>>>,
 }
 
 /// A place in the queue. Dropping it gives the place up, and wakes whoever is then first.
 struct Place<'a> {
-    lane: &'a ActionLimiter,
+    limiter: &'a ActionLimiter,
     ticket: Ticket,
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        if let Some(next) = self.lane.tokens.lock().leave(self.ticket) {
+        if let Some(next) = self.limiter.tokens.lock().leave(self.ticket) {
             next.notify_one();
         }
     }
@@ -92,7 +92,7 @@ impl<T> Page<T> {
 }
 
 impl ActionLimiter {
-    pub fn new(Quota { action, burst, rate }: Quota, metrics: &LaneMetrics) -> Self {
+    pub fn new(Quota { action, burst, rate }: Quota, metrics: &LimiterMetrics) -> Self {
         let budget = Budget::new(burst, rate, clock::now());
         // Export the counters at zero, or a query for their rate would miss the first failure.
         for counters in [&metrics.throttles, &metrics.failures, &metrics.errors] {
@@ -105,7 +105,7 @@ impl ActionLimiter {
     pub async fn token(&self, priority: Priority) {
         let queued = Instant::now();
         let is_first = Arc::new(Notify::new());
-        let place = Place { lane: self, ticket: self.tokens.lock().join(priority, is_first.clone()) };
+        let place = Place { limiter: self, ticket: self.tokens.lock().join(priority, is_first.clone()) };
         loop {
             let turn = self.tokens.lock().ask(place.ticket, clock::now());
             match turn {
@@ -209,14 +209,14 @@ mod tests {
 
     #[tokio::test]
     async fn waiting_pods_overtake_a_top_up_that_queued_first() {
-        let lane = ActionLimiter::new(
+        let limiter = ActionLimiter::new(
             Quota { burst: 2, ..crate::quota::ASSIGN },
-            &LaneMetrics::new(&Metrics::default()),
+            &LimiterMetrics::new(&Metrics::default()),
         );
-        while lane.token(Priority::WaitingPods).now_or_never().is_some() {}
+        while limiter.token(Priority::WaitingPods).now_or_never().is_some() {}
         let order = Mutex::new(Vec::new());
         let take = async |priority| {
-            lane.token(priority).await;
+            limiter.token(priority).await;
             order.lock().push(priority);
         };
         tokio::join!(take(Priority::TopUp), take(Priority::WaitingPods), take(Priority::WaitingPods));

@@ -87,18 +87,18 @@ pub struct Mutated {
 }
 
 pub async fn mutate(sdk: &Sdk, eni: &EniId, mutation: &Mutation, span: Span) -> Mutated {
-    let lane = sdk.lane(mutation.action());
+    let limiter = sdk.limiter(mutation.action());
     let mut request_id = None;
     let outcome = match mutation {
         Mutation::Assign { kind, count } => {
             let call = assign(&sdk.client, eni, *kind, *count).send();
             let call = call.inspect(|reply| request_id = reply.request_id().map(str::to_owned));
-            lane.send(span, call).await.map(|reply| listed_by(&reply))
+            limiter.send(span, call).await.map(|reply| listed_by(&reply))
         }
         Mutation::Unassign(slots) => {
             let call = unassign(&sdk.client, eni, slots).send();
             let call = call.inspect(|reply| request_id = reply.request_id().map(str::to_owned));
-            lane.send(span, call).await.map(|_| Vec::new())
+            limiter.send(span, call).await.map(|_| Vec::new())
         }
     };
     Mutated { outcome: outcome.map_err(|error| error.failure), request_id }

@@ -108,8 +108,8 @@ impl Catalog {
             .filters(filter("instance-id", ids))
             .max_results(LARGEST_PAGE);
         let fetch = |token| request.clone().set_next_token(token).send();
-        let lane = &self.sdk.describe_instances;
-        let reservations = lane
+        let limiter = &self.sdk.describe_instances;
+        let reservations = limiter
             .pages(Priority::WaitingPods, fetch, |reply| Page::new(reply.reservations, reply.next_token))
             .await?;
         Ok(reservations
@@ -132,8 +132,8 @@ impl Catalog {
         }
         let request = self.sdk.client.describe_instance_types().filters(filter("instance-type", unknown));
         let fetch = |token| request.clone().max_results(LARGEST_TYPE_PAGE).set_next_token(token).send();
-        let lane = &self.sdk.describe_instance_types;
-        let found = lane
+        let limiter = &self.sdk.describe_instance_types;
+        let found = limiter
             .pages(Priority::WaitingPods, fetch, |reply| Page::new(reply.instance_types, reply.next_token))
             .await?;
         for info in &found {

@@ -63,11 +63,11 @@ impl Gateway {
         listing.observation(&self.vpc, &instance, &eni)
     }
 
-    pub fn lane(&self, action: Action) -> &ActionLimiter {
-        self.sdk.lane(action)
+    pub fn limiter(&self, action: Action) -> &ActionLimiter {
+        self.sdk.limiter(action)
     }
 
-    /// Sends the mutation once. Take a token from its lane first.
+    /// Sends the mutation once. Take a token from its limiter first.
     pub async fn mutate(&self, eni: &EniId, mutation: &Mutation, span: Span) -> Mutated {
         addresses::mutate(&self.sdk, eni, mutation, span).await
     }

@@ -50,11 +50,11 @@ impl LeakedInterfaces {
     /// Says whether the interface is gone. It stays if it was attached meanwhile, or if the term ended.
     /// While the term has lapsed, this waits.
     pub async fn delete(&self, eni: &EniId, priority: Priority, term: &Term) -> Result<bool, Ec2Error> {
-        let lane = &self.sdk.delete_interface;
+        let limiter = &self.sdk.delete_interface;
         if !term.until_live().await {
             return Ok(false);
         }
-        lane.token(priority).await;
+        limiter.token(priority).await;
         // The term may have lapsed during the wait for the token.
         while !term.is_live() {
             if !term.until_live().await {
@@ -62,7 +62,7 @@ impl LeakedInterfaces {
             }
         }
         let request = self.sdk.client.delete_network_interface().network_interface_id(eni.as_str());
-        match lane.send(lane.span(), request.send()).await {
+        match limiter.send(limiter.span(), request.send()).await {
             Ok(_) | Err(Ec2Error { failure: Failure::NotFound, .. }) => {
                 tracing::info!(%eni, "deleted a leaked network interface");
                 Ok(true)

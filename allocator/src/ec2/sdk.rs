@@ -1,4 +1,4 @@
-//! The EC2 client, a lane for each action, and the Describes that several modules make.
+//! The EC2 client, a limiter for each action, and the Describes that several modules make.
 //!
 //! The client never retries, because an Assign that is sent twice allocates twice.
 
@@ -13,7 +13,7 @@ use aws_sdk_ec2::types::{Filter, NetworkInterface, Subnet};
 use berth_pool::{Action, Priority};
 use berth_runtime::metrics::Metrics;
 
-use super::action_limiter::{ActionLimiter, LaneMetrics, Page};
+use super::action_limiter::{ActionLimiter, LimiterMetrics, Page};
 use super::failure::Ec2Error;
 use crate::flags::ServeFlags;
 use crate::quota::{self, Quota};
@@ -80,22 +80,23 @@ impl Access {
 
 impl Sdk {
     pub async fn connect(flags: &ServeFlags, metrics: &Metrics) -> anyhow::Result<Self> {
-        let metrics = LaneMetrics::new(metrics);
-        let lane = |documented: Quota| ActionLimiter::new(documented.unless_in(&flags.ec2_quota), &metrics);
+        let metrics = LimiterMetrics::new(metrics);
+        let limiter =
+            |documented: Quota| ActionLimiter::new(documented.unless_in(&flags.ec2_quota), &metrics);
         let access = Access::load(flags.aws_region.as_deref(), flags.role_arn.as_deref(), flags.ec2_timeout);
         Ok(Self {
             client: access.await?.client,
-            assign: lane(quota::ASSIGN),
-            unassign: lane(quota::UNASSIGN),
-            delete_interface: lane(quota::DELETE_INTERFACE),
-            describe_instances: lane(quota::DESCRIBE_INSTANCES),
-            describe_instance_types: lane(quota::DESCRIBE_INSTANCE_TYPES),
-            describe_interfaces: lane(quota::DESCRIBE_INTERFACES),
-            describe_subnets: lane(quota::DESCRIBE_SUBNETS),
+            assign: limiter(quota::ASSIGN),
+            unassign: limiter(quota::UNASSIGN),
+            delete_interface: limiter(quota::DELETE_INTERFACE),
+            describe_instances: limiter(quota::DESCRIBE_INSTANCES),
+            describe_instance_types: limiter(quota::DESCRIBE_INSTANCE_TYPES),
+            describe_interfaces: limiter(quota::DESCRIBE_INTERFACES),
+            describe_subnets: limiter(quota::DESCRIBE_SUBNETS),
         })
     }
 
-    pub fn lane(&self, action: Action) -> &ActionLimiter {
+    pub fn limiter(&self, action: Action) -> &ActionLimiter {
         match action {
             Action::Assign => &self.assign,
             Action::Unassign => &self.unassign,
@@ -105,8 +106,8 @@ impl Sdk {
     pub async fn subnets(&self, filter: Filter) -> Result<Vec<Subnet>, Ec2Error> {
         let request = self.client.describe_subnets().filters(filter).max_results(LARGEST_PAGE);
         let fetch = |token| request.clone().set_next_token(token).send();
-        let lane = &self.describe_subnets;
-        lane.pages(Priority::WaitingPods, fetch, |reply| Page::new(reply.subnets, reply.next_token)).await
+        let limiter = &self.describe_subnets;
+        limiter.pages(Priority::WaitingPods, fetch, |reply| Page::new(reply.subnets, reply.next_token)).await
     }
 
     pub async fn network_interfaces(
@@ -117,7 +118,7 @@ impl Sdk {
         let request =
             self.client.describe_network_interfaces().set_filters(Some(filters)).max_results(LARGEST_PAGE);
         let fetch = |token| request.clone().set_next_token(token).send();
-        let lane = &self.describe_interfaces;
-        lane.pages(priority, fetch, |reply| Page::new(reply.network_interfaces, reply.next_token)).await
+        let limiter = &self.describe_interfaces;
+        limiter.pages(priority, fetch, |reply| Page::new(reply.network_interfaces, reply.next_token)).await
     }
 }

@@ -160,7 +160,7 @@ impl Driver {
             }
             // No other pool has run since this one got its token, so none has seen the old headroom.
             context.subnets.mutation_began(&interface.subnet, &mutation);
-            let span = context.ec2.lane(mutation.action()).span();
+            let span = context.ec2.limiter(mutation.action()).span();
             let mutated = context.ec2.mutate(&interface.eni, &mutation, span.clone()).await;
             span.in_scope(|| audit::log_mutation(&mutation, &mutated, &interface, &node));
             let failure = mutated.outcome.as_ref().err().copied();
@@ -200,7 +200,7 @@ impl Driver {
             if let Some(probe) = probe {
                 context.subnets.take_turn(&subnet, probe).await;
             }
-            context.ec2.lane(want.action).token(want.priority).await;
+            context.ec2.limiter(want.action).token(want.priority).await;
             Outcome::Token
         };
         self.token = Some(token.boxed());

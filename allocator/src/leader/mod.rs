@@ -67,7 +67,7 @@ impl Leader {
             ledgers,
             feed: Arc::default(),
             subnets: subnets.clone(),
-            rush: Mutex::new(Rush::new(ec2.lane(Action::Assign).rate)),
+            rush: Mutex::new(Rush::new(ec2.limiter(Action::Assign).rate)),
         };
         let leader = Arc::new(Self { context: Arc::new(context), tenure, start, pools: Mutex::default() });
         leader.open_ledgers();
@@ -118,8 +118,9 @@ impl Leader {
             Err(refusal) => refusal,
         };
         // A Binding is let through for these causes, so they must not hide a shortage that EC2 will report later.
-        let awaits_ec2 = matches!(refusal.reason, Reason::PoolFilling | Reason::Ec2Throttled)
-            && !pool.read(|pool| pool.has_claim(&uid));
+        let awaits_ec2 =
+            matches!(refusal.reason, Reason::PoolAdopting | Reason::PoolFilling | Reason::Ec2Throttled)
+                && !pool.read(|pool| pool.has_claim(&uid));
         let subnet = pool.read(|pool| pool.interface().subnet.clone());
         if awaits_ec2 && self.subnets().is_oversubscribed(&subnet) {
             return Err(diagnosis::subnet_too_small(&subnet));

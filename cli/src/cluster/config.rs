@@ -22,7 +22,7 @@ use super::nodes::{NoPool, Node};
 pub struct ClusterConfig {
     pub berth: Installation,
     /// The settings in the ConfigMap that Berth reads, if it is installed.
-    pub config: Config,
+    pub settings: Config,
     /// What is unreadable in them. A running Berth keeps the last good value, which cannot be seen from here.
     pub complaints: Vec<String>,
     /// The settings that the reference reads, and what is unreadable in them.
@@ -48,7 +48,7 @@ impl ClusterConfig {
         let mut config = Self { is_reference_present: reference.is_some(), ..Self::default() };
         config.shared_complaints = config.shared_config.update(shared.as_ref());
         if let Some(path) = &berth.config_map {
-            config.complaints = config.config.update(config_map(cluster, path).await?.as_ref());
+            config.complaints = config.settings.update(config_map(cluster, path).await?.as_ref());
         }
         if config.is_reference_present {
             let cninodes: Vec<CniNode> =
@@ -77,7 +77,7 @@ impl ClusterConfig {
 
     /// Says that Berth's own switch is off, if it is.
     pub fn why_off(&self) -> Option<String> {
-        let is_off = !self.config.enabled && self.complaints.is_empty();
+        let is_off = !self.settings.enabled && self.complaints.is_empty();
         let path = self.berth.config_map.as_ref().filter(|_| is_off)?;
         Some(format!("Address management is off. Set enable-windows-ipam to true in the ConfigMap {path}."))
     }

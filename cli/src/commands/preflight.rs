@@ -60,7 +60,7 @@ fn owner(config: &ClusterConfig) -> Finding {
             (Level::Warning, format!("The older controller. {rival}"))
         }
         (Some(rival), _) => (Level::Warning, format!("The reference. {rival}")),
-        (None, Some(namespace)) if config.config.enabled => (Level::Ok, format!("Berth, in {namespace}")),
+        (None, Some(namespace)) if config.settings.enabled => (Level::Ok, format!("Berth, in {namespace}")),
         (None, Some(namespace)) => (Level::Ok, format!("Nobody. Berth is in {namespace}, and is off")),
         (None, None) => (Level::Ok, "Nobody, so Berth would begin at once".to_owned()),
     };

@@ -91,7 +91,7 @@ impl<K: Watchable> TrackedObject<K> {
         Self { object, api, name, version_of, history }
     }
 
-    pub(crate) fn probe(&self) -> ExistenceCheck {
+    pub(crate) fn existence_check(&self) -> ExistenceCheck {
         ExistenceCheck::of(self.api.clone(), self.name)
     }
 

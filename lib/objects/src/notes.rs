@@ -25,11 +25,14 @@ fn leases(process: &Process) -> Api<PartialObjectMeta<Lease>> {
 /// Which ConfigMap Berth reads. It is empty while the Lease has been absent since the start, for less than
 /// the grace.
 pub async fn config_map(process: &Process) -> Live<String> {
-    let probe = ExistenceCheck::of(leases(process), NODE_RECONCILER);
-    config_map_on(watch_one(leases(process), NODE_RECONCILER), probe).await
+    let existence_check = ExistenceCheck::of(leases(process), NODE_RECONCILER);
+    config_map_on(watch_one(leases(process), NODE_RECONCILER), existence_check).await
 }
 
-async fn config_map_on(lease: Followed<PartialObjectMeta<Lease>>, probe: ExistenceCheck) -> Live<String> {
+async fn config_map_on(
+    lease: Followed<PartialObjectMeta<Lease>>,
+    existence_check: ExistenceCheck,
+) -> Live<String> {
     let mut path = String::new();
     let read = move |sighting: &Sighting<PartialObjectMeta<Lease>>| {
         match sighting {
@@ -42,7 +45,7 @@ async fn config_map_on(lease: Followed<PartialObjectMeta<Lease>>, probe: Existen
         }
         path.clone()
     };
-    derive_with_grace(lease, probe, read).await
+    derive_with_grace(lease, existence_check, read).await
 }
 
 /// Whether the Lease has the [`STANDING_BY_NOTE`]. Tries until the API server answers.

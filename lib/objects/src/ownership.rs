@@ -79,11 +79,11 @@ impl Ownership {
     pub async fn follow(process: &Process, own_config_map: Live<String>) -> Self {
         let fingerprint = OwnershipFingerprint::follow(process).await;
         let reference_present = exists(fingerprint.reference_lease.object.clone()).await;
-        let probe = fingerprint.shared_config_map.probe();
+        let existence_check = fingerprint.shared_config_map.existence_check();
         let signs = Signs {
             older_present: exists(fingerprint.older_deployment.object.clone()).await,
             reference_present: reference_present.clone(),
-            shared_config: shared_config(fingerprint.shared_config_map.object.clone(), probe).await,
+            shared_config: shared_config(fingerprint.shared_config_map.object.clone(), existence_check).await,
             own_config_map,
         };
         let rival = signs.follow(notes::was_standing_by(process)).await;
@@ -102,8 +102,8 @@ async fn exists<K: Send + Sync + 'static>(source: Followed<K>) -> Live<bool> {
     derive(source, |object| object.is_some()).await
 }
 
-async fn shared_config(source: Followed<ConfigMap>, probe: ExistenceCheck) -> Live<Config> {
-    settings::follow_source(source, probe, SHARED_CONFIG_MAP.to_owned(), |_, _| ()).await
+async fn shared_config(source: Followed<ConfigMap>, existence_check: ExistenceCheck) -> Live<Config> {
+    settings::follow_source(source, existence_check, SHARED_CONFIG_MAP.to_owned(), |_, _| ()).await
 }
 
 /// What shows whether another controller manages addresses.
@@ -207,11 +207,11 @@ mod tests {
 
         async fn start_process(&self, was_standing_by: bool) -> Live<Option<Rival>> {
             let (_, absent) = watch::channel(false);
-            let probe = ExistenceCheck::new(|| ready(Ok(false)));
+            let existence_check = ExistenceCheck::new(|| ready(Ok(false)));
             let signs = Signs {
                 older_present: absent.clone(),
                 reference_present: absent,
-                shared_config: shared_config(self.shared_config_map.subscribe(), probe).await,
+                shared_config: shared_config(self.shared_config_map.subscribe(), existence_check).await,
                 own_config_map: self.own_config_map.subscribe(),
             };
             signs.follow(ready(was_standing_by)).await

@@ -25,14 +25,14 @@ pub async fn follow(
     complain: impl Fn(ObjectReference, String) + Send + 'static,
 ) -> Live<Config> {
     let config_maps = Api::<ConfigMap>::namespaced(client.clone(), &path.namespace);
-    let probe = ExistenceCheck::of(config_maps.clone(), &path.name);
-    follow_source(watch_one(config_maps, &path.name), probe, path.to_string(), complain).await
+    let existence_check = ExistenceCheck::of(config_maps.clone(), &path.name);
+    follow_source(watch_one(config_maps, &path.name), existence_check, path.to_string(), complain).await
 }
 
 /// Like [`follow`], on a watch that runs already.
 pub(crate) async fn follow_source(
     source: Followed<ConfigMap>,
-    probe: ExistenceCheck,
+    existence_check: ExistenceCheck,
     path: String,
     complain: impl Fn(ObjectReference, String) + Send + 'static,
 ) -> Live<Config> {
@@ -53,7 +53,7 @@ pub(crate) async fn follow_source(
         }
         config
     };
-    derive_with_grace(source, probe, read).await
+    derive_with_grace(source, existence_check, read).await
 }
 
 /// The values in force.
@@ -184,8 +184,8 @@ mod tests {
     impl Following {
         async fn start(listed: Option<ConfigMap>) -> Self {
             let (watch, source) = watch::channel(Some(listed));
-            let probe = ExistenceCheck::new(|| std::future::ready(Ok(false)));
-            let config = follow_source(source, probe, "berth/berth".to_owned(), |_, _| ()).await;
+            let existence_check = ExistenceCheck::new(|| std::future::ready(Ok(false)));
+            let config = follow_source(source, existence_check, "berth/berth".to_owned(), |_, _| ()).await;
             Self { watch, config }
         }
 

@@ -87,6 +87,10 @@ impl ControlPlane {
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             "--disable-admission-plugins=TaintNodesByCondition",
         ]);
+        // Starting API servers is most of what the tests cost, and collecting garbage is much of that. The benchmark,
+        // which is a release build, leaves Go's default.
+        let api_server =
+            api_server.envs(cfg!(debug_assertions).then(|| ("GOGC".to_owned(), "400".to_owned())));
         let plane = Self {
             url: format!("https://127.0.0.1:{port}"),
             etcd_url: etcd.url.clone(),

@@ -58,6 +58,8 @@ pub(crate) struct FreeCount {
     free: Option<usize>,
     in_flight: Vec<(Moment, Change)>,
     recent: VecDeque<(Moment, Change)>,
+    /// When a call last went unanswered, and what such calls may have taken that no count is sure to show yet.
+    maybe_taken: Option<(Moment, usize)>,
     baseline: Option<Baseline>,
     /// Prefixes came or went, and EC2's count did not move. So they come from a prefix reservation, which
     /// AWS takes off the count when it is made. Nothing in an Assign's reply says where a prefix came from.
@@ -87,13 +89,12 @@ impl FreeCount {
         }
         match failure {
             None => self.apply(change, now),
-            // It may have taken effect. The worse case is assumed, and the next count teaches nothing.
+            // It may have taken effect, so the next count teaches nothing.
             Some(Failure::Unknown) => {
                 self.baseline = None;
-                match mutation {
-                    Mutation::Assign { .. } => self.apply(change, now),
-                    Mutation::Unassign(_) => self.recent.push_back((now, change)),
-                }
+                self.recent.push_back((now, change));
+                let earlier = self.maybe_taken.map_or(0, |(_, addresses)| addresses);
+                self.maybe_taken = Some((now, earlier + self.counted_part(change).min(0).unsigned_abs()));
             }
             Some(_) => {}
         }
@@ -119,6 +120,7 @@ impl FreeCount {
 
     pub fn counted(&mut self, count: usize, now: Moment) {
         self.forget_old_calls(now);
+        self.maybe_taken.take_if(|(ended, _)| *ended + COUNT_LAGS_BY <= now);
         // Either a prefix reservation has run out, or an outsider is busy. A quiet count will tell which.
         if self.free.is_some_and(|free| count + Mode::Prefix.addresses_per_slot() <= free) {
             self.prefixes_are_uncounted = false;
@@ -135,7 +137,7 @@ impl FreeCount {
             least = least.saturating_add_signed(correction.min(0));
             most = most.saturating_add_signed(correction.max(0));
         }
-        self.free = Some(self.free.map_or(least, |free| free.clamp(least, most)));
+        self.free = Some(self.free.map_or(count, |free| free.clamp(least, most)));
     }
 
     fn learn_from(&mut self, count: usize) {
@@ -145,10 +147,12 @@ impl FreeCount {
         }
     }
 
-    pub fn after_calls_in_flight(&self) -> usize {
+    /// If every Assign took effect whose outcome is not known.
+    pub fn at_worst(&self) -> usize {
         let being_taken: isize =
             self.in_flight.iter().map(|(_, change)| self.counted_part(*change).min(0)).sum();
-        self.free.unwrap_or(0).saturating_add_signed(being_taken)
+        let maybe_taken = self.maybe_taken.map_or(0, |(_, addresses)| addresses);
+        self.free.unwrap_or(0).saturating_add_signed(being_taken).saturating_sub(maybe_taken)
     }
 
     /// Whether slots of this kind come out of the count.

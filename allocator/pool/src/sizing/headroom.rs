@@ -25,7 +25,7 @@ impl Headroom {
         if reserve == 0 {
             return Self::default();
         }
-        let spare = free.after_calls_in_flight().saturating_sub(reserve);
+        let spare = free.at_worst().saturating_sub(reserve);
         let prefixes =
             if free.includes(Mode::Prefix) { spare / Mode::Prefix.addresses_per_slot() } else { PLENTY };
         Self { singles: spare.min(PLENTY), prefixes: prefixes.min(PLENTY) }

@@ -57,14 +57,11 @@ fn every_other_difference_is_written() {
     ];
     for (row, change) in changes.into_iter().enumerate() {
         let mut harness = Harness::holding(with_one_pod());
-        let mut ours = harness.pool().record(harness.now);
-        change(&mut ours);
-        harness.replace_ledger(harness.next_ledger(ours));
-        assert_eq!(
-            *harness.ledger.as_ref().unwrap().stored.record,
-            harness.pool().record(harness.now),
-            "row {row}"
-        );
+        let ours = harness.pool().record(harness.now);
+        let mut changed = ours.clone();
+        change(&mut changed);
+        harness.replace_ledger(harness.next_ledger(changed));
+        assert_eq!(*harness.ledger.unwrap().stored.record, ours, "row {row}");
     }
 }
 

@@ -136,7 +136,7 @@ fn prefixes_count_again_as_soon_as_the_count_falls_by_one() {
 }
 
 #[test]
-fn an_assign_that_may_have_taken_effect_uses_its_headroom_up() {
+fn an_assign_that_may_have_taken_effect_uses_its_headroom_up_and_makes_no_subnet_look_fuller() {
     let mut subnet = Subnet::new(256);
     subnet.set_reserve(8);
     subnet.counted(10, Moment::START);
@@ -145,5 +145,9 @@ fn an_assign_that_may_have_taken_effect_uses_its_headroom_up() {
         Some(Failure::Unknown),
         Moment::START,
     );
-    assert_eq!(subnet.missing_from_reserve(), 1);
+    let mut at_the_reserve = Subnet::new(256);
+    at_the_reserve.set_reserve(8);
+    assert_eq!((subnet.headroom(), subnet.free()), (at_the_reserve.headroom(), Some(10)));
+    subnet.counted(10, Moment::START + MINUTE);
+    assert_ne!(subnet.headroom(), at_the_reserve.headroom());
 }

@@ -28,9 +28,6 @@ const REVIEWS_IN_FLIGHT: usize = 4;
 pub struct Connection {
     /// Stands in for the caller of a call whose token has not been reviewed.
     pub client: Caller,
-    /// Makes the calls of health and reflection. A reconciler whose health check was refused because of its
-    /// other calls would take its leader for lost.
-    pub prober: Caller,
     pub review_turns: Arc<Semaphore>,
     /// The client without its port, which all connections from one host have in common.
     host: Caller,
@@ -44,7 +41,6 @@ impl Connection {
     pub fn new(peer: SocketAddr) -> Self {
         Self {
             client: Caller::at(peer),
-            prober: Caller::at(format_args!("{peer}, in health and reflection,")),
             review_turns: Arc::new(Semaphore::new(REVIEWS_IN_FLIGHT)),
             host: Caller::at(peer.ip()),
             user: OnceLock::new(),

@@ -51,3 +51,30 @@ pub fn hold(reply: Response, share: Share) -> Response {
 fn is_refusal(reply: &Response) -> bool {
     reply.headers().contains_key("grpc-status")
 }
+
+#[cfg(test)]
+mod tests {
+    use tonic::Code;
+
+    use super::*;
+    use crate::api::limits::caller::Caller;
+    use crate::api::limits::shares::{Limit, MIB, Shares};
+    use crate::api::limits::tally::Tallies;
+
+    #[tokio::test]
+    async fn a_caller_that_reads_no_reply_runs_out_and_others_do_not() {
+        let limit = Limit { name: "", unit: "", each: 31 * MIB, total: usize::MAX, reserve: 0, modest: 0 };
+        let shares = Shares::new(limit, &Tallies::default());
+        let charge =
+            |user| charge(Response::new(vec![0; MIB].into()), shares.take(&Caller::user(user), 0).unwrap());
+        let mut unread = Vec::new();
+        for _ in 0..31 {
+            // HTTP/2 takes the bytes out of the body, and holds them for the client.
+            unread.push(charge("greedy").await.unwrap().into_body().frame().await);
+        }
+        assert_eq!(charge("greedy").await.unwrap_err().code(), Code::ResourceExhausted);
+        assert!(charge("reconciler").await.is_ok());
+        unread.pop();
+        assert!(charge("greedy").await.is_ok());
+    }
+}

@@ -1,4 +1,4 @@
-//! One replica's dealings with the Lease: each kind of write, with every reply taken into its sightings.
+//! One replica's dealings with the Lease: each kind of write, with every reply shown to its observer.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -195,7 +195,7 @@ mod tests {
         LeaseSnapshot { holder: Some(holder.to_owned()), ..look }
     }
 
-    /// Sightings whose times are given in seconds from the start.
+    /// An observer whose times are given in seconds from the start.
     struct Rig {
         observer: LeaseObserver,
         start: Instant,

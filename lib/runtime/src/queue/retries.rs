@@ -6,6 +6,7 @@ use std::hash::Hash;
 use std::time::Duration;
 
 use futures::StreamExt;
+use tokio::time::Instant;
 use tokio_util::time::{DelayQueue, delay_queue};
 
 use crate::backoff::{Backoff, Caps, Failure};
@@ -25,7 +26,13 @@ pub enum Next {
 }
 
 /// The backoff of each key that is failing.
-pub struct Failures<K>(HashMap<K, Backoff>);
+pub struct Failures<K>(HashMap<K, Failing>);
+
+struct Failing {
+    backoff: Backoff,
+    last: Failure,
+    retry_at: Instant,
+}
 
 impl<K: Clone + Debug + Eq + Hash> Failures<K> {
     pub fn new() -> Self {
@@ -35,7 +42,7 @@ impl<K: Clone + Debug + Eq + Hash> Failures<K> {
     /// Takes in a reconcile's outcome. Returns the delay before the key's next run, if it needs one.
     pub fn delay_after(&mut self, key: &K, outcome: anyhow::Result<Next>) -> Option<Duration> {
         // Only another failure puts the backoff back, so a success resets it.
-        let mut backoff = self.0.remove(key).unwrap_or_default();
+        let earlier = self.0.remove(key);
         let (failure, at_most) = match outcome {
             Ok(Next::Done) => return None,
             Ok(Next::Again(delay)) => return Some(delay),
@@ -43,8 +50,17 @@ impl<K: Clone + Debug + Eq + Hash> Failures<K> {
             Ok(Next::RetryWithin(failure, left)) => (failure, left),
             Err(error) => (log(key, &error), Duration::MAX),
         };
-        let delay = backoff.after(failure, CAPS);
-        self.0.insert(key.clone(), backoff);
+        let now = Instant::now();
+        let failing = match earlier {
+            // A push ran it ahead of its retry. An object that changes often must not wait longer for that.
+            Some(early) if now < early.retry_at && early.last == failure => early,
+            earlier => {
+                let mut backoff = earlier.map(|failing| failing.backoff).unwrap_or_default();
+                Failing { retry_at: now + backoff.after(failure, CAPS), backoff, last: failure }
+            }
+        };
+        let delay = failing.retry_at - now;
+        self.0.insert(key.clone(), failing);
         Some(delay.min(at_most))
     }
 }
@@ -91,31 +107,33 @@ impl<K: Clone + Eq + Hash> Timers<K> {
 
 #[cfg(test)]
 mod tests {
+    use tokio::time::sleep;
+
     use super::*;
 
-    /// Fails `key` once more. Jitter takes up to half off the backoff.
-    #[track_caller]
-    fn assert_backs_off(failures: &mut Failures<char>, key: char, millis: u64) {
+    /// Fails `key` once more, and waits for its retry. Jitter takes up to half off the backoff.
+    async fn assert_backs_off(failures: &mut Failures<char>, key: char, millis: u64) {
         let delay = failures.delay_after(&key, Err(anyhow::anyhow!("failed"))).unwrap();
         let longest = Duration::from_millis(millis);
         assert!((longest / 2..=longest).contains(&delay), "{delay:?} is no backoff of {longest:?}");
+        sleep(delay).await;
     }
 
-    #[test]
-    fn a_success_runs_again_only_when_it_asks_to() {
+    #[tokio::test(start_paused = true)]
+    async fn a_success_runs_again_only_when_it_asks_to() {
         let mut failures = Failures::new();
         let minute = Duration::from_secs(60);
         assert_eq!(failures.delay_after(&'a', Ok(Next::Done)), None);
         assert_eq!(failures.delay_after(&'a', Ok(Next::Again(minute))), Some(minute));
     }
 
-    #[test]
-    fn the_backoff_of_each_key_doubles_up_to_ten_seconds() {
+    #[tokio::test(start_paused = true)]
+    async fn the_backoff_of_each_key_doubles_up_to_ten_seconds() {
         let mut failures = Failures::new();
         for millis in [100, 200, 400, 800, 1600, 3200, 6400, 10_000, 10_000] {
-            assert_backs_off(&mut failures, 'a', millis);
+            assert_backs_off(&mut failures, 'a', millis).await;
         }
-        assert_backs_off(&mut failures, 'b', 100);
+        assert_backs_off(&mut failures, 'b', 100).await;
     }
 
     fn denial() -> anyhow::Result<Next> {
@@ -123,22 +141,32 @@ mod tests {
         Err(anyhow::Error::new(kube::Error::Api(status)).context("cannot patch"))
     }
 
-    #[test]
-    fn a_lasting_failure_backs_off_from_a_second_to_two_minutes_and_apart_from_passing_ones() {
+    #[tokio::test(start_paused = true)]
+    async fn a_lasting_failure_backs_off_from_a_second_to_two_minutes_and_apart_from_passing_ones() {
         for outcome in [denial, || Ok(Next::Retry(Failure::Lasting))] {
             let mut failures = Failures::new();
             for millis in [100, 200, 400] {
-                assert_backs_off(&mut failures, 'a', millis);
+                assert_backs_off(&mut failures, 'a', millis).await;
             }
             for millis in [1600, 3200, 6400, 12_800, 25_600, 51_200, 102_400, 120_000, 120_000] {
                 let delay = failures.delay_after(&'a', outcome()).unwrap();
                 assert!((millis / 2..=millis).contains(&delay.as_millis()), "{delay:?} for {millis} ms");
+                sleep(delay).await;
             }
         }
     }
 
-    #[test]
-    fn the_last_retry_falls_on_the_deadline() {
+    #[tokio::test(start_paused = true)]
+    async fn runs_that_were_pushed_do_not_lengthen_the_backoff() {
+        let mut failures = Failures::new();
+        let first = failures.delay_after(&'a', denial());
+        for _ in 0..10 {
+            assert_eq!(failures.delay_after(&'a', denial()), first);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_last_retry_falls_on_the_deadline() {
         let left = Duration::from_millis(10);
         assert_eq!(
             Failures::new().delay_after(&'a', Ok(Next::RetryWithin(Failure::Lasting, left))),
@@ -146,14 +174,14 @@ mod tests {
         );
     }
 
-    #[test]
-    fn any_success_resets_the_backoff() {
+    #[tokio::test(start_paused = true)]
+    async fn any_success_resets_the_backoff() {
         for next in [Next::Done, Next::Again(Duration::ZERO)] {
             let mut failures = Failures::new();
-            assert_backs_off(&mut failures, 'a', 100);
-            assert_backs_off(&mut failures, 'a', 200);
+            assert_backs_off(&mut failures, 'a', 100).await;
+            assert_backs_off(&mut failures, 'a', 200).await;
             failures.delay_after(&'a', Ok(next));
-            assert_backs_off(&mut failures, 'a', 100);
+            assert_backs_off(&mut failures, 'a', 100).await;
         }
     }
 }

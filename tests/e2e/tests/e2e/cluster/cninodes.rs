@@ -65,11 +65,12 @@ async fn with_no_allocator_no_node_queues_behind_the_others() {
     cluster.start(CNINODE_RECONCILER).await;
     let failed = || {
         let log = cluster.replicas(CNINODE_RECONCILER)[0].log();
-        log.lines()
-            .filter(|line| line.contains("reconcile failed") && line.contains(r#""failures":0"#))
-            .count()
+        let failures = log.lines().filter(|line| line.contains("reconcile failed"));
+        let keys =
+            failures.map(|line| serde_json::from_str::<Value>(line).unwrap_or_default()["key"].to_string());
+        keys.collect::<std::collections::HashSet<_>>().len()
     };
-    until("every node's first failure", async || failed() == count).await;
+    until("every node's first failure", async || failed() >= count).await;
 }
 
 #[tokio::test]

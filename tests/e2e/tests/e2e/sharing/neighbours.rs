@@ -157,6 +157,7 @@ async fn the_address_of_a_force_deleted_pod_is_held_until_its_first_grace_period
     let cluster = Setup::default().start().await;
     let instance = cluster.warm_node("node", "m5.large").await;
     cluster.serve("slow", "node").await;
+    cluster.object_where(PODS, "slow", "runs", |it| it["status"]["phase"] == "Running").await;
     cluster.api.patch(PODS, "slow", json!({"metadata": {"labels": {SLOW_TO_STOP: ""}}})).await.unwrap();
     let deleted = Instant::now();
     // The API server rounds the end of the grace period down to a second.
