@@ -1,7 +1,7 @@
 //! etcd, the API server, the scheduler, the controller manager and the stand-in kubelet.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::Context;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -21,6 +21,11 @@ use crate::{tools, waiting};
 /// API servers start one at a time. Each takes a whole core to start, and several at once would starve the
 /// other sandboxes of this process until their leaders lost their Leases.
 static STARTING: Semaphore = Semaphore::const_new(1);
+
+/// Shared, since an RSA key takes half a second to make in a debug build.
+static TOKEN_KEY: LazyLock<String> = LazyLock::new(|| {
+    KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).expect("aws-lc makes RSA keys").serialize_pem()
+});
 
 /// The node controllers are left out. The stand-in kubelet keeps no Lease, so they would take its
 /// nodes for dead.
@@ -57,7 +62,7 @@ impl ControlPlane {
         let port = free_port()?;
         let admin_token = format!("{:032x}", fastrand::u128(..));
         let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
-        let token_key = KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256)?;
+        let token_key = KeyPair::from_pem(&TOKEN_KEY)?;
         let files = [
             ("apiserver.crt", serving.cert.pem()),
             ("apiserver.key", serving.signing_key.serialize_pem()),
@@ -68,29 +73,28 @@ impl ControlPlane {
             std::fs::write(supervisor.folder.join(name), content)?;
         }
         let etcd = Etcd::start(supervisor).await?;
-        let api_server = supervisor.launch("kube-apiserver", tools::path("kube-apiserver").await?).args([
-            &format!("--etcd-servers={}", etcd.url),
-            &format!("--secure-port={port}"),
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            "--service-cluster-ip-range=172.20.0.0/16",
-            "--tls-cert-file=apiserver.crt",
-            "--tls-private-key-file=apiserver.key",
-            "--token-auth-file=users.csv",
-            "--authorization-mode=RBAC",
-            // HostProcess pods need this.
-            "--allow-privileged",
-            "--service-account-issuer=sandbox",
-            "--service-account-key-file=tokens.key",
-            "--service-account-signing-key-file=tokens.key",
-            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-            "--disable-admission-plugins=TaintNodesByCondition",
-        ]);
-        // Starting API servers is most of what the tests cost, and collecting garbage is much of that. The benchmark,
-        // which is a release build, leaves Go's default.
-        let api_server =
-            api_server.envs(cfg!(debug_assertions).then(|| ("GOGC".to_owned(), "400".to_owned())));
+        let api_server = supervisor
+            .launch("kube-apiserver", tools::path("kube-apiserver").await?)
+            .envs(tools::go_settings())
+            .args([
+                &format!("--etcd-servers={}", etcd.url),
+                &format!("--secure-port={port}"),
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+                "--service-cluster-ip-range=172.20.0.0/16",
+                "--tls-cert-file=apiserver.crt",
+                "--tls-private-key-file=apiserver.key",
+                "--token-auth-file=users.csv",
+                "--authorization-mode=RBAC",
+                // HostProcess pods need this.
+                "--allow-privileged",
+                "--service-account-issuer=sandbox",
+                "--service-account-key-file=tokens.key",
+                "--service-account-signing-key-file=tokens.key",
+                "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+                "--disable-admission-plugins=TaintNodesByCondition",
+            ]);
         let plane = Self {
             url: format!("https://127.0.0.1:{port}"),
             etcd_url: etcd.url.clone(),

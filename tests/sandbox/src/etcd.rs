@@ -53,6 +53,9 @@ impl Etcd {
         let launch = supervisor
             .launch("etcd", program)
             .args(["--unsafe-no-fsync", "--quota-backend-bytes=8000000000"])
+            .envs(tools::go_settings())
+            // The only member need not wait long to elect itself.
+            .args(["--heartbeat-interval=50", "--election-timeout=250"])
             .args(["--logger=zap", "--log-level=warn"])
             .args([
                 format!("--data-dir={DATA_FOLDER}"),

@@ -142,3 +142,10 @@ async fn download(package: &Package, to: &Path) -> anyhow::Result<()> {
     progress.finish();
     Ok(())
 }
+
+/// The API server and etcd are most of what the tests cost, and these save a third of that. The benchmark, which is
+/// a release build, leaves Go's defaults.
+pub(crate) fn go_settings() -> impl Iterator<Item = (String, String)> {
+    let settings = [("GOGC", "400"), ("GOMAXPROCS", "1")].into_iter().filter(|_| cfg!(debug_assertions));
+    settings.map(|(name, value)| (name.to_owned(), value.to_owned()))
+}
