@@ -64,7 +64,9 @@ impl Pool {
         let can_begin = !self.has_ended && self.commit.exists() && self.mutator.is_idle();
         let want = if can_begin { self.next_call().want(now)? } else { return None };
         // If the reply is lost, whoever reads the ledger next must know that new slots can be Berth's.
-        let is_announced = || self.commit.guarantees(|record| !record.is_complete);
+        // An inherited record may be out of date, so only a write of ours is sure to tell them.
+        let is_announced =
+            || self.commit.guarantees(|record| !record.is_complete && record.writer == self.tenure.writer);
         (want.action == Action::Unassign || is_announced()).then_some(want)
     }
 

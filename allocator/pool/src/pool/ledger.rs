@@ -29,6 +29,10 @@ impl Pool {
         if self.has_ended || !self.commit.is_ready(now) {
             return None;
         }
+        let is_inherited = self.commit.guarantees(|record| record.writer != self.tenure.writer);
+        if is_inherited && self.trust.may_serve() && self.plan.is_short() {
+            self.commit.rewrite();
+        }
         let wanted = if self.may_retire() { None } else { Some(self.record(now)) };
         self.commit.begin(wanted, self.mutator.fence(), &self.tenure.epoch)
     }

@@ -130,3 +130,13 @@ fn the_address_that_has_been_free_longest_is_served_first() {
         harness.wait(COOLDOWN);
     }
 }
+
+/// The watch may lag, and the real ledger may say that it is complete.
+#[test]
+fn an_inherited_ledger_is_written_before_the_first_assign() {
+    let mut harness = Harness::taking_over(record(Holdings::default()));
+    let write = harness.poll().expect("a write");
+    assert_eq!(harness.token, None);
+    harness.finish(write);
+    assert_eq!(harness.wanted_action(), Some(Action::Assign));
+}

@@ -122,12 +122,16 @@ impl World {
         let ghosts = self.nodes[node].eni.ghosts(self.now);
         _ = self.assign(node, Mode::Secondary, 1);
         let &slot = self.nodes[node].eni.slots().difference(&before).next()?;
-        let is_listed = |record: &Record| {
-            [&record.holdings.held, &record.holdings.releasing].iter().any(|it| it.contains(&slot))
+        let address = *slot.addresses().start();
+        let covers = |slots: &[Slot]| slots.iter().any(|it| it.addresses().contains(&address));
+        let is_listed = |Record { holdings, .. }: &Record| {
+            covers(&holdings.held)
+                || covers(&holdings.releasing)
+                || holdings.claims.iter().any(|it| it.address == address)
         };
-        let was_just_berths = ghosts.contains(&slot) || self.nodes[node].record().is_some_and(is_listed);
+        let was_just_berths = covers(&ghosts) || self.nodes[node].record().is_some_and(is_listed);
         let has_elastic_ip = self.rng.bool();
-        self.others.insert(slot, OthersAddress { has_elastic_ip, was_just_berths, is_known: false });
+        self.others.insert(slot, OthersAddress { node, has_elastic_ip, was_just_berths, is_known: false });
         Some(slot)
     }
 

@@ -21,10 +21,11 @@ impl World {
     /// leader then crashes. Returns the nodes and their new slots.
     pub fn add_addresses_at_rest(&mut self) -> Vec<(usize, Slot)> {
         let mut added = Vec::new();
+        // A leader that starts in another epoch is cold, and adopts all that it finds.
+        let epoch = self.epoch.to_string();
+        let is_at_rest = |it: &Record| it.is_complete && !it.draining && it.epoch.as_deref() == Some(&epoch);
         for node in 0..self.nodes.len() {
-            if !self.nodes[node].is_foreign
-                && self.nodes[node].record().is_some_and(|record| record.is_complete && !record.draining)
-            {
+            if !self.nodes[node].is_foreign && self.nodes[node].record().is_some_and(is_at_rest) {
                 added.extend(self.assign_as_administrator(node).map(|slot| (node, slot)));
             }
         }
@@ -39,6 +40,11 @@ impl World {
             let record = self.nodes[node].record().expect("a managed node has a ledger");
             assert!(record.holdings.left_alone().any(|it| it == slot), "G10: node {node} took {slot}");
         }
+        // A read may have shown an Elastic IP that is gone. By now the pool must have noticed.
+        for (index, node) in self.nodes.iter().enumerate() {
+            let elastic = node.record().into_iter().flat_map(|record| &record.holdings.elastic);
+            elastic.for_each(|slot| self.check_is_no_leak(index, *slot));
+        }
     }
 
     pub fn note_what_is_left_alone(&mut self, node: usize, record: &Record) {
@@ -46,7 +52,7 @@ impl World {
             // A pod may have got it before its Elastic IP was seen, and keeps it.
             let is_claimed = record.holdings.claims.iter().any(|claim| Slot::single(claim.address) == slot);
             match self.others.get_mut(&slot) {
-                Some(other) if !other.is_known && !is_claimed => {
+                Some(other) if other.node == node && !other.is_known && !is_claimed => {
                     other.is_known = true;
                     self.totals.add(if other.has_elastic_ip {
                         Count::ElasticIpsSeen
@@ -54,19 +60,24 @@ impl World {
                         Count::OthersAddressesSeen
                     });
                 }
-                Some(_) => {}
-                None => {
-                    let is_excused = self.evidence.assigned_by_deposed_leader.contains(&slot)
-                        || slot.addresses().any(|address| self.evidence.excused.contains(&address));
-                    assert!(is_excused, "G4: node {node} takes its own {slot} for another's");
-                }
+                _ => {}
             }
         }
+        record.holdings.foreign.iter().for_each(|slot| self.check_is_no_leak(node, *slot));
+    }
+
+    /// The node's ledger leaves this slot alone. It may have gone from the ENI since.
+    fn check_is_no_leak(&self, node: usize, slot: Slot) {
+        let is_berths = self.nodes[node].eni.slots().contains(&slot) && !self.others.contains_key(&slot);
+        let is_excused = self.evidence.assigned_by_deposed_leader.contains(&slot)
+            || slot.addresses().any(|address| self.evidence.excused.contains(&address));
+        assert!(!is_berths || is_excused, "G4: node {node} takes its own {slot} for another's");
     }
 
     /// The slot is about to be served or released.
     pub fn check_is_berths(&self, node: usize, slot: Slot) {
-        let Some(other) = self.others.get(&slot) else { return };
+        // Another node can have it only after an outsider's Unassign, which the checks of G1 judge.
+        let Some(other) = self.others.get(&slot).filter(|other| other.node == node) else { return };
         if other.was_just_berths {
             return;
         }

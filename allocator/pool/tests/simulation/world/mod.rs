@@ -62,6 +62,7 @@ pub struct Pod {
 
 /// An address that an administrator put on a node's ENI.
 pub struct OthersAddress {
+    pub node: usize,
     pub has_elastic_ip: bool,
     /// Berth may not have learned that it had lost the address.
     pub was_just_berths: bool,
