@@ -1,7 +1,7 @@
 //! The Nodes, and why one has no pool.
 
 use berth_objects::management::Exclusion;
-use berth_objects::node::{NodeFacts, SlimNode};
+use berth_objects::node::{NodeFacts, SlimNode, WatchedNode};
 use berth_objects::policy::Labels;
 use kube::ResourceExt;
 
@@ -28,6 +28,12 @@ impl From<SlimNode> for Node {
 impl Node {
     pub async fn all(cluster: &Cluster) -> anyhow::Result<Vec<Self>> {
         Ok(cluster.list::<SlimNode>(NODES, "").await?.into_iter().map(Self::from).collect())
+    }
+
+    /// Whether any has Berth's taint.
+    pub async fn any_tainted(cluster: &Cluster) -> anyhow::Result<bool> {
+        let nodes = cluster.list::<SlimNode>(NODES, "").await?;
+        Ok(nodes.into_iter().any(|node| WatchedNode::from(node).is_tainted()))
     }
 
     pub async fn named(cluster: &Cluster, name: &str) -> anyhow::Result<Option<Self>> {

@@ -37,6 +37,8 @@ pub struct Case {
     pub events: Events,
     pub config: ClusterConfig,
     pub has_webhook: bool,
+    /// The scheduler met a taint, which it may not name, and some node has Berth's.
+    pub may_be_steered: bool,
     pub node: Option<Node>,
     /// Read only for a node without a pool.
     pub node_events: Events,
@@ -58,6 +60,8 @@ impl Case {
         case.has_webhook = webhook.is_some();
         if !case.pod.node.is_empty() {
             case.read_node(cluster).await?;
+        } else if case.scheduler_message().contains("untolerated taint") {
+            case.may_be_steered = Node::any_tainted(cluster).await?;
         }
         Ok(case)
     }
@@ -70,6 +74,7 @@ impl Case {
             events: Events::default(),
             config: ClusterConfig::default(),
             has_webhook: false,
+            may_be_steered: false,
             node: None,
             node_events: Events::default(),
             pool: None,

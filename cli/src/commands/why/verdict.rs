@@ -86,8 +86,8 @@ fn unscheduled(case: &Case) -> Conclusion {
         return from_message(cause, message);
     }
     let message = case.scheduler_message();
-    let remedy = if message.contains("berth-no-addresses") {
-        "Its nodes are tainted as out of addresses. kubectl berth subnets shows which subnet is full."
+    let remedy = if case.may_be_steered {
+        "Windows nodes are tainted as out of addresses. kubectl berth subnets shows which subnet is full."
     } else if message.contains(ADDRESS) {
         "The Windows nodes are full, or have no capacity. Add nodes, turn prefix mode on, or look for nodes \
          without a pool in kubectl berth status."
