@@ -47,7 +47,9 @@ fn break_pod_lists(proxy: &Proxy) {
             page = 0;
         }
         page += 1;
-        if page == 3 && lists != 3 { Fate::Refuse(StatusCode::GONE) } else { Fate::Pass }
+        // The cache's lists come one after another. Those of syncs may overlap, so their pages cannot be counted.
+        let breaks = if lists > 3 { !is_first_page } else { page == 3 && lists != 3 };
+        if breaks { Fate::Refuse(StatusCode::GONE) } else { Fate::Pass }
     });
 }
 
