@@ -32,4 +32,34 @@ impl Holdings {
     pub fn left_alone(&self) -> impl Iterator<Item = Slot> {
         self.elastic.iter().chain(&self.foreign).copied()
     }
+
+    /// Whether `later` differs only by pods that were freed and by cool-downs that ended.
+    pub(crate) fn covers(&self, later: &Self) -> bool {
+        let Self {
+            held,
+            doubted,
+            elastic,
+            foreign,
+            missing,
+            releasing,
+            released,
+            claims,
+            cooling,
+            quarantined,
+        } = later;
+        let was_freed = |address: Ipv4Addr| {
+            self.claims.iter().any(|claim| claim.address == address)
+                && claims.iter().all(|claim| claim.address != address)
+        };
+        [held, doubted, elastic, foreign] == [&self.held, &self.doubted, &self.elastic, &self.foreign]
+            && [missing, releasing, released] == [&self.missing, &self.releasing, &self.released]
+            && *quarantined == self.quarantined
+            && is_subsequence(claims, &self.claims)
+            && cooling.iter().all(|address| self.cooling.contains(address) || was_freed(*address))
+    }
+}
+
+fn is_subsequence(part: &[Claim], whole: &[Claim]) -> bool {
+    let mut whole = whole.iter();
+    part.iter().all(|claim| whole.any(|other| other == claim))
 }

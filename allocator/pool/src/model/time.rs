@@ -4,6 +4,9 @@
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
+/// People and the audit trail read the ledgers too.
+const LONGEST_LEDGER_LAG: Duration = Duration::from_secs(10);
+
 /// A reading of the driver's monotonic clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(Duration);
@@ -43,5 +46,10 @@ impl Timing {
     /// How long until every Describe shows a call. It may land a cool-down late, and a Describe may lag behind that.
     pub(crate) fn settles_within(self) -> Duration {
         self.cooldown + self.staleness
+    }
+
+    /// How long a free, or the end of a cool-down, waits for a ledger write to ride with.
+    pub fn ledger_lag(self) -> Duration {
+        (self.cooldown / 3).min(LONGEST_LEDGER_LAG)
     }
 }

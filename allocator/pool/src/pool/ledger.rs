@@ -35,7 +35,7 @@ impl Pool {
             self.commit.rewrite();
         }
         let wanted = if self.may_retire() { None } else { Some(self.record(now)) };
-        self.commit.begin(wanted, self.mutator.fence(), &self.tenure.epoch)
+        self.commit.begin(wanted, self.mutator.fence(), &self.tenure, now)
     }
 
     fn may_retire(&self) -> bool {

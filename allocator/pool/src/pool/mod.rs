@@ -206,6 +206,7 @@ impl Pool {
         cooling
             .chain(self.waiters.deadlines())
             .chain(self.commit.retry_at())
+            .chain(self.commit.catch_up_at())
             .chain(self.trust.reads.due_at())
             .chain([retries.assign, retries.prefix, retries.unassign].into_iter().flatten())
             .chain(retries.unassign_is_overdue_at())

@@ -2,11 +2,14 @@
 //!
 //! Every write names the version that it replaces. So of two allocators at most one succeeds,
 //! and a write that was given up on can land only until the next one does.
+//!
+//! Nothing waits for a free or for the end of a cool-down to be stored, so those ride with a later write.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::backoff::Backoff;
+use crate::model::tenure::Tenure;
 use crate::model::time::Moment;
 use crate::safety::record::Record;
 
@@ -66,6 +69,8 @@ pub(crate) struct Commit {
     must_read: bool,
     /// Until it is passed, the record is written even if it has not changed.
     rewrite: Option<Fence>,
+    /// When to write changes that have found no write to ride with.
+    catch_up_at: Option<Moment>,
     writes_begun: u64,
     last_acknowledged: u64,
     backoff: Option<Backoff<()>>,
@@ -144,6 +149,10 @@ impl Commit {
         self.backoff.map(|backoff| backoff.retry_at(cap))
     }
 
+    pub fn catch_up_at(&self) -> Option<Moment> {
+        self.catch_up_at
+    }
+
     pub fn is_ready(&self, now: Moment) -> bool {
         !self.is_calling() && self.retry_at().is_none_or(|at| at <= now)
     }
@@ -158,22 +167,35 @@ impl Commit {
         &mut self,
         wanted: Option<Record>,
         fence: Option<Fence>,
-        own_epoch: &str,
+        tenure: &Tenure,
+        now: Moment,
     ) -> Option<LedgerCall> {
         self.in_flight = if self.must_read {
             self.must_read = false;
             Some(LedgerCall::Read)
         } else if let Some(record) = wanted {
-            self.begin_write(record, fence, own_epoch)
+            self.begin_write(record, fence, tenure, now)
         } else {
             self.version.clone().map(LedgerCall::Delete)
         };
         self.in_flight.clone()
     }
 
-    fn begin_write(&mut self, record: Record, fence: Option<Fence>, own_epoch: &str) -> Option<LedgerCall> {
+    fn begin_write(
+        &mut self,
+        record: Record,
+        fence: Option<Fence>,
+        tenure: &Tenure,
+        now: Moment,
+    ) -> Option<LedgerCall> {
         let awaits_fence = fence.into_iter().chain(self.rewrite).any(|fence| !self.has_passed(fence));
-        if self.holds(&record, own_epoch) && !awaits_fence {
+        let catch_up_at = self.catch_up_at.take().unwrap_or(now + tenure.timing.ledger_lag());
+        let stored = self.stored_if_only_holdings_differ(&record, &tenure.epoch).filter(|_| !awaits_fence);
+        let is_current = stored.is_some_and(|stored| stored.holdings == record.holdings);
+        let can_wait =
+            !is_current && now < catch_up_at && stored.is_some_and(|stored| stored.can_stand_in_for(&record));
+        if is_current || can_wait {
+            self.catch_up_at = can_wait.then_some(catch_up_at);
             self.backoff = None;
             return None;
         }
@@ -181,22 +203,31 @@ impl Commit {
         Some(LedgerCall::Write { record: Arc::new(record), replaces: self.version.clone() })
     }
 
-    /// Whether the ledger already says all that matters in `wanted`.
-    fn holds(&self, wanted: &Record, own_epoch: &str) -> bool {
-        let Some(stored) = self.stored.as_deref() else { return false };
+    /// What the ledger says, if that is all that matters in `wanted`, its holdings apart.
+    fn stored_if_only_holdings_differ(&self, wanted: &Record, own_epoch: &str) -> Option<&Record> {
+        let stored = self.stored.as_deref()?;
         // The writer is left out, or every take-over would rewrite every ledger.
-        let Record { interface, nodes, draining, settings, epoch, holdings, is_complete, starved, writer: _ } =
-            wanted;
+        let Record {
+            interface,
+            nodes,
+            draining,
+            settings,
+            epoch,
+            is_complete,
+            starved,
+            holdings: _,
+            writer: _,
+        } = wanted;
         // Nobody trusts a past epoch, so it need not be erased.
         let stored_epoch = stored.epoch.as_deref().filter(|epoch| *epoch == own_epoch);
-        *holdings == stored.holdings
-            && *is_complete == stored.is_complete
+        let is_same = *is_complete == stored.is_complete
             && *interface == stored.interface
             && *nodes == stored.nodes
             && *draining == stored.draining
             && *settings == stored.settings
             && *starved == stored.starved
-            && epoch.as_deref() == stored_epoch
+            && epoch.as_deref() == stored_epoch;
+        is_same.then_some(stored)
     }
 
     /// Takes in the reply to the call in flight. `writer` is how our own records are marked.

@@ -78,6 +78,11 @@ impl Record {
         Ok(())
     }
 
+    /// Whether a leader that inherits these holdings instead is only more careful, and still has an address to serve.
+    pub(crate) fn can_stand_in_for(&self, later: &Self) -> bool {
+        self.holdings.covers(&later.holdings) && (self.counts().warm > 0 || later.counts().warm == 0)
+    }
+
     pub fn counts(&self) -> Counts {
         self.inventory().counts()
     }

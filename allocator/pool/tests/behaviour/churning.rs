@@ -1,4 +1,4 @@
-//! What pods that come and go at random cost in EC2 calls.
+//! What pods that come and go at random cost in EC2 calls and ledger writes.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -77,4 +77,15 @@ fn random_churn_costs_less_than_a_call_for_ten_pods_and_leaves_no_surplus() {
     assert!(calls * 10 < replaced, "{calls} calls for {replaced} pods");
     node.run(2, 0);
     assert_eq!((node.harness.pool().counts().used, node.harness.pool().counts().warm), (14, 3));
+}
+
+#[test]
+fn random_churn_costs_at_most_one_and_a_half_ledger_writes_a_pod() {
+    let mut node = Node::new();
+    let writes = |node: &Node| node.harness.ledger.as_ref().unwrap().edition.generation as usize;
+    node.run(2, REPLACED_PER_DELAY);
+    let before = writes(&node);
+    let (replaced, _) = node.run(200, REPLACED_PER_DELAY);
+    let written = writes(&node) - before;
+    assert!(written * 2 <= replaced * 3, "{written} writes for {replaced} pods");
 }

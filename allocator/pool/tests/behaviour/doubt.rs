@@ -176,6 +176,7 @@ fn a_claim_that_its_pod_never_got_ends_only_once_the_pod_has_another_address() {
     harness.sync(&pods);
     assert_eq!(harness.stored().claims.len(), 3);
     harness.rest(&pods);
+    harness.wait(TIMING.ledger_lag());
     assert_eq!(harness.stored().claims, [claim(0, "waiting"), claim(2, "served")]);
 }
 

@@ -281,3 +281,41 @@ fn a_registration_outlasts_a_conflict_just_after_a_take_over() {
     assert_eq!(harness.answer_to(caller), Some(Answer::Registered));
     assert_eq!(harness.ledger.unwrap().stored.record.settings, settings(Secondary, 2, 0));
 }
+
+#[test]
+fn a_free_rides_with_the_next_claim_or_is_stored_a_little_later() {
+    let mut harness = Harness::holding(with_one_pod());
+    harness.free("old");
+    assert_eq!(*harness.stored(), with_one_pod());
+    harness.request("new");
+    assert_eq!(
+        (&harness.stored().claims, &harness.stored().cooling),
+        (&vec![claim(1, "new")], &vec![address(0)])
+    );
+
+    harness.free("new");
+    assert_eq!(harness.machine.next_deadline(harness.now), Some(harness.now + TIMING.ledger_lag()));
+    harness.wait(TIMING.ledger_lag());
+    assert_eq!(harness.stored().claims, []);
+}
+
+#[test]
+fn whoever_inherits_a_ledger_that_lacks_a_free_keeps_the_address_from_other_pods() {
+    let mut harness = Harness::holding(singles(1, 0, 0));
+    let ended = harness.stored().claims[0].clone();
+    harness.machine.free(&ended.pod.uid, harness.now);
+    harness.settle();
+    let mut next = Harness::inheriting(harness.ledger.as_ref().unwrap()).unwrap();
+    assert_eq!(next.sync(&[]).unexplained, [ended]);
+    let caller = next.request("new");
+    assert_eq!(next.answer_to(caller), None);
+}
+
+#[test]
+fn the_end_of_a_cool_down_is_stored_at_once_only_if_the_ledger_has_no_warm_address() {
+    for (warm, still_stored) in [(0, 0), (1, 1)] {
+        let mut harness = Harness::holding(singles(0, warm, 1));
+        harness.wait(COOLDOWN);
+        assert_eq!(harness.stored().cooling.len(), still_stored);
+    }
+}

@@ -64,6 +64,7 @@ fn a_draining_pool_does_so_only_if_the_ledger_was_its_own_work() {
         let mut harness = Harness::taking_over(Record { draining: true, ..record(newer()) });
         if has_written {
             harness.free("running");
+            harness.wait(TIMING.ledger_lag());
         }
         harness.replace_ledger(None);
         assert_eq!(harness.has_ended, !has_written);
