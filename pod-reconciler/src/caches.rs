@@ -108,8 +108,19 @@ impl Caches {
 
     /// Whether the cached pods call for another capacity than the one that the pool shows.
     pub fn is_capacity_outdated(&self, pool: &v1::Pool) -> bool {
-        let pods: Vec<_> = pool.nodes.iter().flat_map(|node| self.pods.on_node(&node.name)).collect();
-        pool.node_capacity() != Some(self.demand(&pods, pool).capacity(pool.limit()))
+        pool.node_capacity() != Some(self.demand(&self.pods_of(pool), pool).capacity(pool.limit()))
+    }
+
+    /// Whether the pool claims as many addresses as its cached pods have, and shows the right capacity.
+    pub fn agrees_with(&self, pool: &v1::Pool) -> bool {
+        let pods = self.pods_of(pool);
+        let addresses = pods.iter().flat_map(|pod| [pod.parsed_address(), pod.reported_address]).flatten();
+        let used = pool.counts.unwrap_or_default().used;
+        addresses.collect::<HashSet<_>>().len() == used as usize && !self.is_capacity_outdated(pool)
+    }
+
+    fn pods_of(&self, pool: &v1::Pool) -> Vec<Arc<PodFacts>> {
+        pool.nodes.iter().flat_map(|node| self.pods.on_node(&node.name)).collect()
     }
 
     /// The pool of the node's present instance.
@@ -203,6 +214,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use berth_objects::names::ADDRESS;
     use berth_objects::node::SlimNode;
     use berth_objects::pod::SlimPod;
 
@@ -233,6 +245,23 @@ mod tests {
         assert_eq!(Caches::new(true).demand(&waiting(json!({})), &pool()).unrequested, 2);
         let selecting = waiting(json!({"nodeSelector": {"team": "builds"}}));
         assert_eq!(Caches::new(true).demand(&selecting, &pool()).unrequested, 8);
+    }
+
+    #[test]
+    fn a_pool_with_a_claim_too_many_or_too_few_disagrees_with_its_pods() {
+        let caches = Caches::default();
+        let metadata = json!({"uid": "u-1", "annotations": {ADDRESS: "10.0.0.7/16"}});
+        let spec = json!({"nodeName": "node", "containers": [{"resources": {"limits": {ADDRESS: "1"}}}]});
+        let pod = json!({"metadata": metadata, "spec": spec, "status": {"podIP": "10.0.0.7"}});
+        let pod = PodFacts::from(serde_json::from_value::<SlimPod>(pod).unwrap());
+        caches.pods.apply(Change::Applied((pod.uid.clone(), pod)));
+        let claiming = |used| v1::Pool {
+            nodes: vec![v1::Node { name: "node".to_owned(), ..Default::default() }],
+            counts: Some(v1::Counts { capacity: 9, used, ..Default::default() }),
+            demand: Some(v1::Demand::default()),
+            ..Default::default()
+        };
+        assert_eq!([0, 1, 2].map(|used| caches.agrees_with(&claiming(used))), [false, true, false]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -36,7 +36,7 @@ pub struct Policy {
     #[arg(action = ArgAction::Set, num_args = 0..=1, require_equals = true, value_parser = flags::switch)]
     pub evict_starved_pods: bool,
 
-    /// How often each pool's claims are compared with its node's pods
+    /// How often each pool's claims are counted. A full comparison with its pods follows a wrong count, or ten intervals
     #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = flags::interval)]
     pub sync_interval: Duration,
 }

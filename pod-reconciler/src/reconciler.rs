@@ -165,11 +165,11 @@ impl Reconciler {
         );
     }
 
-    /// What a new leader starts with: every pod that is unserved.
+    /// What a new leader starts with: every pod that is unserved, and the periodic count.
     fn first_work(&self) -> Vec<Work> {
         let pods = self.caches.pods.by_uid.items();
         let unserved = pods.values().filter(|pod| self.caches.is_unserved(pod));
-        unserved.map(|pod| Work::Assign(pod.uid.clone())).collect()
+        unserved.map(|pod| Work::Assign(pod.uid.clone())).chain([Work::CountClaims]).collect()
     }
 
     async fn reconcile(self: Arc<Self>, work: Work) -> anyhow::Result<Next> {
@@ -178,6 +178,7 @@ impl Reconciler {
             Work::Free { uid, node } => self.freer.free(&uid, &node).await,
             Work::Confirm { instance, pod } => self.freer.confirm_and_free(instance, pod).await,
             Work::Sync(instance) => self.syncer.sync_from_cache(&instance).await,
+            Work::CountClaims => Ok(self.syncer.count_claims()),
             Work::AnswerTokens => Ok(self.syncer.answer_tokens().await),
             Work::RetryTokens => Ok(self.syncer.retry_tokens().await),
         }

@@ -1,7 +1,8 @@
 //! Telling the allocator which pods live on a node.
 //!
-//! A routine sync lists the cached pods. A pool that needs certainty shows a sync token instead. The sync
-//! that echoes the token must rest on a consistent read, which began after the token was seen.
+//! A routine sync lists the cached pods. It is rare, unless a count of the claims shows a difference. A pool
+//! that needs certainty shows a sync token instead. The sync that echoes the token must rest on a consistent
+//! read, which began after the token was seen.
 
 use std::collections::{HashMap, HashSet};
 use std::net::Ipv4Addr;
@@ -32,6 +33,8 @@ const FEW_IN_EVERY: usize = 50;
 /// Every pool is due at once after a take-over, and so many calls would delay AssignAddress. Routine syncs
 /// and token syncs each get this many, so that neither kind can hold the other up.
 const SYNCS_IN_FLIGHT: usize = 64;
+/// A leaked claim and a missing one cancel out in a count, so every pool is synced now and then regardless.
+const COUNTS_PER_SYNC: u32 = 10;
 /// Pools show tokens in waves, as after a start. A wave is over once no new pool has asked for this long.
 const LULL: Duration = Duration::from_millis(200);
 /// A list waits no longer than this for a wave to end.
@@ -92,7 +95,15 @@ impl Syncer {
             let pods = self.cached_pods(&pool);
             self.sync(&pool, &pods).await?;
         }
-        Ok(Next::Again(backoff::lightly_jittered(self.interval)))
+        Ok(Next::Again(backoff::lightly_jittered(self.interval * COUNTS_PER_SYNC)))
+    }
+
+    pub fn count_claims(&self) -> Next {
+        let pools: Vec<_> = self.caches.pools.items().values().cloned().collect();
+        for pool in pools.iter().filter(|pool| !self.caches.agrees_with(pool)) {
+            self.queue.push(Work::Sync(pool.instance_id.clone()));
+        }
+        Next::Again(self.interval)
     }
 
     pub async fn answer_tokens(&self) -> Next {

@@ -13,6 +13,8 @@ pub enum Work {
     Confirm { instance: String, pod: v1::Pod },
     /// Compare this instance's pool with the cached pods.
     Sync(String),
+    /// Sync each pool whose counts differ from the cached pods.
+    CountClaims,
     /// Answer the pools that ask for a consistent read.
     AnswerTokens,
     /// Answer those again whose sync failed.
