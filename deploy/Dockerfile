@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t berth:0.2.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t berth:0.3.0 .
 
 # It runs on the builder's own processor, and cross-compiles for any other.
 FROM --platform=$BUILDPLATFORM rust:1.95-trixie AS build

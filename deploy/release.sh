@@ -24,12 +24,12 @@ mkdir -p "$target/dist"
 scratch=$(mktemp -d "$target/dist/.scratch.XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
 folder="$scratch/$name"
-mkdir -p "$folder/deploy"
+mkdir "$folder"
 # In one folder, because berth-sandbox looks for the others beside itself.
 for binary in $binaries; do cp "$target/release/$binary" "$folder"; done
-cp -R "$root/LICENSE" "$root/README.md" "$root/CONTRIBUTING.md" "$root/CHANGELOG.md" "$root/docs" "$folder"
-# At their paths in the repository, which the README and the chart's notes use.
-cp -R "$root/deploy/helm" "$root/deploy/iam-policy.json" "$root/deploy/otel-collector.yaml" "$folder/deploy"
+# At their paths in the repository, to which the manual and the chart's notes refer.
+(cd "$root" && cp -R --parents LICENSE ./*.md docs ./*/README.md allocator/pool/README.md tests/*/README.md \
+    deploy/helm deploy/iam-policy.json deploy/otel-collector.yaml proto/berth allocator/tests/samples "$folder")
 
 # Moved into place, so that a failed run leaves no half archive.
 tar -czf "$scratch/archive" -C "$scratch" "$name"

@@ -47,8 +47,8 @@ mod tests {
     fn warning_for(flags: &str) -> Option<String> {
         let required = "berth-allocator --cluster-name c --vpc-id vpc-1 --listen :1 --insecure-loopback";
         let line = format!("{required} {flags}");
-        let serve = Flags::try_parse_from(line.split_whitespace()).unwrap().serve.unwrap();
-        warning(serve.cooldown, serve.ec2_timeout)
+        let Flags { serve, aws, .. } = Flags::try_parse_from(line.split_whitespace()).unwrap();
+        warning(serve.unwrap().cooldown, aws.ec2_timeout)
     }
 
     fn assert_least(flags: &str, least: &str) {

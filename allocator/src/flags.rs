@@ -25,6 +25,8 @@ pub struct Flags {
     #[command(flatten)]
     pub lease: LeaseFlags,
     #[command(flatten)]
+    pub aws: AwsFlags,
+    #[command(flatten)]
     pub serve: Option<ServeFlags>,
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -41,6 +43,21 @@ pub enum Command {
 }
 
 #[derive(Debug, clap::Args)]
+pub struct AwsFlags {
+    /// AWS region [default: the SDK's, such as $AWS_REGION]
+    #[arg(long, global = true, value_name = "REGION")]
+    pub(crate) aws_region: Option<String>,
+
+    /// IAM role to assume for all EC2 calls
+    #[arg(long, global = true, value_name = "ARN")]
+    pub(crate) role_arn: Option<String>,
+
+    /// The deadline of each EC2 call
+    #[arg(long, global = true, default_value = "10s", value_name = "DURATION", value_parser = interval)]
+    pub(crate) ec2_timeout: Duration,
+}
+
+#[derive(Debug, clap::Args)]
 pub struct SurveyFlags {
     /// The VPC whose subnets to show
     #[arg(long, value_name = "ID")]
@@ -53,18 +70,6 @@ pub struct SurveyFlags {
     /// An EC2 action's budget, such as DescribeNetworkInterfaces=20/5. May be repeated
     #[arg(long, value_name = "ACTION=BURST/RATE")]
     pub(crate) ec2_quota: Vec<Quota>,
-
-    /// The deadline of each EC2 call
-    #[arg(long, default_value = "10s", value_name = "DURATION", value_parser = interval)]
-    pub(crate) ec2_timeout: Duration,
-
-    /// AWS region [default: the SDK's, such as $AWS_REGION]
-    #[arg(long, value_name = "REGION")]
-    pub(crate) aws_region: Option<String>,
-
-    /// IAM role to assume for all EC2 calls
-    #[arg(long, value_name = "ARN")]
-    pub(crate) role_arn: Option<String>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -84,18 +89,6 @@ pub struct CheckFlags {
     /// How long the probe waits for a Describe to show a change
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = duration)]
     pub(crate) describe_staleness: Duration,
-
-    /// The deadline of each EC2 call
-    #[arg(long, default_value = "10s", value_name = "DURATION", value_parser = interval)]
-    pub(crate) ec2_timeout: Duration,
-
-    /// AWS region [default: the SDK's, such as $AWS_REGION]
-    #[arg(long, value_name = "REGION")]
-    pub(crate) aws_region: Option<String>,
-
-    /// IAM role to assume for all EC2 calls
-    #[arg(long, value_name = "ARN")]
-    pub(crate) role_arn: Option<String>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -104,7 +97,7 @@ pub struct ServeFlags {
     #[arg(long, value_name = "NAME", value_parser = cluster_name)]
     pub cluster_name: String,
 
-    /// The cluster's VPC
+    /// The cluster's VPC. Berth changes nothing outside it
     #[arg(long, value_name = "ID")]
     pub vpc_id: VpcId,
 
@@ -116,7 +109,7 @@ pub struct ServeFlags {
     #[arg(long, conflicts_with = "tls_cert_dir")]
     pub insecure_loopback: bool,
 
-    /// Folder with tls.crt and tls.key, which are reloaded when they change
+    /// Folder with tls.crt and tls.key, which are reloaded when they change. Required unless insecure
     #[arg(long, value_name = "DIR", required_unless_present = "insecure_loopback")]
     pub tls_cert_dir: Option<PathBuf>,
 
@@ -124,7 +117,7 @@ pub struct ServeFlags {
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = duration)]
     pub cooldown: Duration,
 
-    /// How long addresses beyond the warm target are kept
+    /// How long addresses beyond the targets are kept. A busy node keeps some for longer
     #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = duration)]
     pub release_delay: Duration,
 
@@ -160,10 +153,6 @@ pub struct ServeFlags {
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = duration)]
     pub describe_staleness: Duration,
 
-    /// The deadline of each EC2 call
-    #[arg(long, default_value = "10s", value_name = "DURATION", value_parser = interval)]
-    pub ec2_timeout: Duration,
-
     /// How often to look for leaked network interfaces
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = interval)]
     pub sweep_interval: Duration,
@@ -175,14 +164,6 @@ pub struct ServeFlags {
     /// Log what the sweep would delete, and delete nothing
     #[arg(long)]
     pub sweep_dry_run: bool,
-
-    /// AWS region [default: the SDK's, such as $AWS_REGION]
-    #[arg(long, value_name = "REGION")]
-    pub aws_region: Option<String>,
-
-    /// IAM role to assume for all EC2 calls
-    #[arg(long, value_name = "ARN")]
-    pub role_arn: Option<String>,
 }
 
 impl ServeFlags {

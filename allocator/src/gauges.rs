@@ -16,60 +16,58 @@ use crate::view;
 const NOT_STARVED: &str = "NO";
 
 pub fn register(allocator: &Arc<Allocator>) {
-    let derive = |name, help, label, read: fn(&Leader) -> Series| {
-        let source = allocator.clone();
-        allocator.process.metrics.derive(name, help, label, move || match source.leader() {
-            Ok(leader) => read(&leader),
-            Err(_) => Series::new(),
-        });
-    };
-    derive("berth_addresses", "Addresses in all pools", "state", addresses_by_state);
-    derive("berth_pools", "Pools, by what starves them", "starved", |leader| {
-        leader.feed().with_pools(pools_by_reason)
-    });
-    derive(
-        "berth_subnet_free_addresses",
-        "Free addresses in each subnet that has a pool",
-        "subnet",
-        |leader| leader.by_subnet(Subnet::free),
-    );
-    derive(
-        "berth_subnet_reserve_missing",
-        "Addresses that each subnet's reserve lacks",
-        "subnet",
-        |leader| leader.by_subnet(|subnet| Some(subnet.missing_from_reserve())),
-    );
-    derive("berth_subnet_reserve_addresses", "Each subnet's reserve", "subnet", |leader| {
-        reported(leader, |report| Some(report.reserve))
-    });
-    derive("berth_subnet_floor_addresses", "Each subnet's floor", "subnet", |leader| {
-        reported(leader, |report| Some(report.floor))
-    });
-    derive("berth_subnet_free_prefixes", "Whole free /28s at the last survey", "subnet", |leader| {
-        reported(leader, |report| report.free_prefixes)
-    });
-    derive(
-        "berth_subnet_full_in_seconds",
-        "Time until a subnet that is filling up is full",
-        "subnet",
-        |leader| reported(leader, |report| report.full_in_seconds?.try_into().ok()),
-    );
-    let derive_by_subnet = |name, help, label, read: fn(&Leader) -> SeriesBy<2>| {
-        let source = allocator.clone();
-        let series = move || source.leader().map(|leader| read(&leader)).unwrap_or_default();
-        allocator.process.metrics.derive_by(name, help, ["subnet", label], series);
-    };
-    let help = "Who held each subnet's addresses at the last survey";
-    derive_by_subnet("berth_subnet_held_addresses", help, "holder", held_by_subnet);
-    derive_by_subnet("berth_subnet_addresses", "Addresses in the pools of each subnet", "state", |leader| {
+    let gauges = Gauges(allocator);
+    let help = "Addresses by `state`: `used`, `warm`, `cooling` (doubted ones too), `releasing` or `foreign`. \
+                `drifted` counts used ones that are doubled or off their ENI";
+    gauges.by("berth_addresses", help, "state", addresses_by_state);
+    let help = "Pools by the cause that keeps them `starved`, or `NO`";
+    gauges.by("berth_pools", help, "starved", |leader| leader.feed().with_pools(pools_by_reason));
+    let help = "Addresses by `subnet` and `state`";
+    gauges.by_subnet_and("berth_subnet_addresses", help, "state", |leader| {
         leader.feed().with_pools(addresses_by_subnet)
     });
-    derive_by_subnet(
-        "berth_subnet_pools",
-        "The pools of each subnet, by what starves them",
-        "starved",
-        |leader| leader.feed().with_pools(pools_by_subnet),
-    );
+    let help = "Pools by `subnet` and `starved`";
+    gauges.by_subnet_and("berth_subnet_pools", help, "starved", |leader| {
+        leader.feed().with_pools(pools_by_subnet)
+    });
+    let help = "Each `subnet`'s addresses at the last survey, by `holder`: `berth`, `vpc_cni`, `instances`, \
+                `load_balancers`, `other` or `unseen`";
+    gauges.by_subnet_and("berth_subnet_held_addresses", help, "holder", held_by_subnet);
+    let help = "Free addresses in each `subnet` that has a pool";
+    gauges.by("berth_subnet_free_addresses", help, "subnet", |leader| leader.by_subnet(Subnet::free));
+    let help = "Each `subnet`'s whole free /28s at the last survey";
+    gauges.by("berth_subnet_free_prefixes", help, "subnet", |leader| reported(leader, |it| it.free_prefixes));
+    let help = "Each `subnet`'s reserve";
+    gauges.by("berth_subnet_reserve_addresses", help, "subnet", |leader| {
+        reported(leader, |it| Some(it.reserve))
+    });
+    let help = "Addresses that each `subnet`'s reserve lacks";
+    gauges.by("berth_subnet_reserve_missing", help, "subnet", |leader| {
+        leader.by_subnet(|it| Some(it.missing_from_reserve()))
+    });
+    let help = "Each `subnet`'s floor";
+    gauges.by("berth_subnet_floor_addresses", help, "subnet", |leader| reported(leader, |it| Some(it.floor)));
+    let help = "Time until a `subnet` that is filling up reaches its floor";
+    gauges.by("berth_subnet_full_in_seconds", help, "subnet", |leader| {
+        reported(leader, |it| it.full_in_seconds?.try_into().ok())
+    });
+}
+
+struct Gauges<'a>(&'a Arc<Allocator>);
+
+impl Gauges<'_> {
+    fn by(&self, name: &str, help: &str, label: &'static str, read: fn(&Leader) -> Series) {
+        self.0.process.metrics.derive(name, help, label, self.while_leading(read));
+    }
+
+    fn by_subnet_and(&self, name: &str, help: &str, label: &'static str, read: fn(&Leader) -> SeriesBy<2>) {
+        self.0.process.metrics.derive_by(name, help, ["subnet", label], self.while_leading(read));
+    }
+
+    fn while_leading<T: Default>(&self, read: fn(&Leader) -> T) -> impl Fn() -> T + use<T> {
+        let allocator = self.0.clone();
+        move || allocator.leader().map(|leader| read(&leader)).unwrap_or_default()
+    }
 }
 
 fn reported(leader: &Leader, figure: fn(SubnetReport) -> Option<usize>) -> Series {

@@ -34,14 +34,14 @@ use kube::Api;
 use kube::api::{DeleteParams, ListParams};
 
 pub use check::check;
-pub use flags::{CheckFlags, Command, Flags, ServeFlags, SurveyFlags};
+pub use flags::{AwsFlags, CheckFlags, Command, Flags, ServeFlags, SurveyFlags};
 pub use survey::survey;
 
-pub async fn serve(process: Process, flags: ServeFlags) -> anyhow::Result<()> {
+pub async fn serve(process: Process, flags: ServeFlags, aws: AwsFlags) -> anyhow::Result<()> {
     let listener = api::Listener::bind(&flags).await?;
     kubernetes::require_crd::<NodeAddressPool>(&process.client).await?;
-    let ec2 = Arc::new(ec2::Gateway::connect(&flags, &process.metrics).await?);
-    if let Some(warning) = cooldown::warning(flags.cooldown, flags.ec2_timeout) {
+    let ec2 = Arc::new(ec2::Gateway::connect(&flags, &aws, &process.metrics).await?);
+    if let Some(warning) = cooldown::warning(flags.cooldown, aws.ec2_timeout) {
         tracing::warn!("{warning}");
     }
     tokio::spawn(ec2.clone().check_access());

@@ -9,15 +9,15 @@ use berth_objects::names;
 use berth_runtime::{flags, process};
 
 fn main() -> ExitCode {
-    let Flags { common, lease, serve, command } = flags::parse();
+    let Flags { common, lease, aws, serve, command } = flags::parse();
     match command {
-        Some(Command::Check(check)) => berth_allocator::check(&check, common.kubeconfig.as_deref()),
-        Some(Command::Survey(survey)) => berth_allocator::survey(&survey),
+        Some(Command::Check(check)) => berth_allocator::check(&check, &aws, common.kubeconfig.as_deref()),
+        Some(Command::Survey(survey)) => berth_allocator::survey(&survey, &aws),
         Some(Command::RemoveLedgers) => {
             process::run(names::ALLOCATOR, &common, &lease, berth_allocator::remove_ledgers)
         }
         None => process::run(names::ALLOCATOR, &common, &lease, async move |process| {
-            berth_allocator::serve(process, serve.expect("required without a command")).await
+            berth_allocator::serve(process, serve.expect("required without a command"), aws).await
         }),
     }
 }

@@ -13,7 +13,7 @@ use berth_runtime::table::{columns, or_dash, printable};
 use serde_json::json;
 
 use crate::ec2::{Access, Block, Sdk, SubnetSurvey, Surveyor, filter};
-use crate::flags::SurveyFlags;
+use crate::flags::{AwsFlags, SurveyFlags};
 
 const SUBNETS_AT_ONCE: usize = 4;
 /// A row of the map is a /22.
@@ -21,8 +21,8 @@ const BLOCKS_A_ROW: usize = 64;
 const LEGEND: &str = "Each character is a /28:  · free   ░ 1 to 4 taken   ▒ 5 to 15   █ all 16";
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn survey(flags: &SurveyFlags) -> ExitCode {
-    let subnets = match read(flags).await {
+pub async fn survey(flags: &SurveyFlags, aws: &AwsFlags) -> ExitCode {
+    let subnets = match read(flags, aws).await {
         Ok(subnets) => subnets,
         Err(error) => {
             eprintln!("berth-allocator: {}", printable(&format!("{error:#}")));
@@ -39,9 +39,8 @@ pub async fn survey(flags: &SurveyFlags) -> ExitCode {
     if subnets.iter().all(|subnet| subnet.held.is_some()) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-async fn read(flags: &SurveyFlags) -> anyhow::Result<Vec<SubnetSurvey>> {
-    let access =
-        Access::load(flags.aws_region.as_deref(), flags.role_arn.as_deref(), flags.ec2_timeout).await?;
+async fn read(flags: &SurveyFlags, aws: &AwsFlags) -> anyhow::Result<Vec<SubnetSurvey>> {
+    let access = Access::load(aws).await?;
     let surveyor = Surveyor::new(Arc::new(Sdk::new(access.client, &flags.ec2_quota, &Metrics::default())));
     let vpc = &flags.vpc_id;
     let found = surveyor.survey(filter("vpc-id", [vpc]), SUBNETS_AT_ONCE).await;

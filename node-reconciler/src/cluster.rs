@@ -104,7 +104,9 @@ impl Cluster {
 }
 
 fn follow_nodes(process: &Process, changed: impl Fn(&NodeFacts) + Send + 'static) -> Arc<Nodes> {
-    let tainted: Gauge = process.metrics.add("berth_tainted_nodes", "Nodes that have Berth's taint");
+    let tainted: Gauge = process
+        .metrics
+        .add("berth_tainted_nodes", "Nodes that have Berth's taint. Every replica reports them");
     let report = move |(_, old, new): Update<String, WatchedNode>| {
         if let Some(old) = old {
             tainted.dec_by(old.is_tainted().into());
@@ -118,7 +120,7 @@ fn follow_nodes(process: &Process, changed: impl Fn(&NodeFacts) + Send + 'static
     let api = Api::<SlimNode>::all(process.client.clone());
     let nodes = Mirror::start(api, Default::default(), WatchedNode::from, report);
     let counted = nodes.clone();
-    let help = "Nodes that have Berth's taint, by the subnet in their label";
+    let help = "Tainted nodes, by the `subnet` in their label";
     process.metrics.derive("berth_subnet_tainted_nodes", help, "subnet", move || tainted_by_subnet(&counted));
     nodes
 }

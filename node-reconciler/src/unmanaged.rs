@@ -28,7 +28,7 @@ impl Unmanaged {
     pub fn register(metrics: &Metrics, cluster: Arc<Cluster>, config: Live<Config>) -> Arc<Self> {
         let unmanaged = Arc::new(Self { cluster, config, pools: Mutex::default() });
         let counted = unmanaged.clone();
-        let help = "Windows nodes that should have a pool and have none";
+        let help = "Windows nodes that lack a pool, by `reason`: `NO_INSTANCE`, `KEPT_BY_REFERENCE` or `NOT_REGISTERED`";
         metrics.derive("berth_unmanaged_nodes", help, "reason", move || counted.by_reason());
         unmanaged
     }

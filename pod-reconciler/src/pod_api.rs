@@ -49,8 +49,14 @@ impl PodApi {
             family.get_or_create_owned(&[("annotate_key", ADDRESS)])
         };
         let patches = Counters {
-            calls: patch_counter("annotate_pod_request_call_count", "Attempts to annotate a pod"),
-            errors: patch_counter("annotate_pod_request_err_count", "Attempts to annotate a pod that failed"),
+            calls: patch_counter(
+                "annotate_pod_request_call_count",
+                "Attempts to annotate a pod, by `annotate_key`",
+            ),
+            errors: patch_counter(
+                "annotate_pod_request_err_count",
+                "Failures to annotate a pod, by `annotate_key`",
+            ),
         };
         let reads = Counters {
             calls: metrics.add("get_pod_from_api_server_call_count", "Uncached reads of a pod"),

@@ -83,7 +83,7 @@ impl Waits {
         let histogram = HistogramWithExemplars::new(exponential_buckets(0.005, 2.0, 17));
         let seconds = metrics.register(
             "berth_pod_wait_seconds",
-            "Time from first seeing a pod's Binding, or the bound pod, until it has its address",
+            "Time from a pod's Binding to its address, with trace exemplars",
             histogram,
         );
         let unserved_seconds = metrics.register(
@@ -94,13 +94,16 @@ impl Waits {
         let waits =
             Arc::new(Self { pods: Mutex::default(), steered: Mutex::default(), seconds, unserved_seconds });
         let counted = waits.clone();
-        metrics.derive("berth_waiting_pods", "Pods that wait for an address", "cause", move || {
+        metrics.derive("berth_waiting_pods", "Pods that wait, and unscheduled ones whose selectors allow a node that is out of addresses, by `cause`", "cause", move || {
             counted.by_cause()
         });
         let counted = waits.clone();
-        metrics.derive("berth_subnet_waiting_pods", "Pods that wait, by subnet", "subnet", move || {
-            counted.by_subnet()
-        });
+        metrics.derive(
+            "berth_subnet_waiting_pods",
+            "Pods that wait, each counted in one `subnet`",
+            "subnet",
+            move || counted.by_subnet(),
+        );
         let timed = waits.clone();
         metrics.derive_by(
             "berth_oldest_wait_seconds",

@@ -38,8 +38,12 @@ impl Calls {
             Histogram::new(exponential_buckets(0.001, 4.0, 8))
         });
         Arc::new(Self {
-            ended: metrics.add("berth_grpc_calls", "Calls of the API, by how they ended"),
-            seconds: metrics.register("berth_grpc_call_seconds", "Time to answer a call of the API", seconds),
+            ended: metrics.add("berth_grpc_calls", "Calls of the API, by `method` and `code`"),
+            seconds: metrics.register(
+                "berth_grpc_call_seconds",
+                "Time to answer each `method`, a pod's wait included",
+                seconds,
+            ),
         })
     }
 }

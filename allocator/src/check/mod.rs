@@ -15,16 +15,16 @@ use berth_runtime::process::VERSION;
 use tokio::time::timeout;
 
 use crate::ec2::Access;
-use crate::flags::CheckFlags;
+use crate::flags::{AwsFlags, CheckFlags};
 use report::Report;
 
 const CREDENTIALS: &str = "credentials";
 const MUTATIONS: [&str; 2] = ["AssignPrivateIpAddresses", "UnassignPrivateIpAddresses"];
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn check(flags: &CheckFlags, kubeconfig: Option<&Path>) -> ExitCode {
+pub async fn check(flags: &CheckFlags, aws: &AwsFlags, kubeconfig: Option<&Path>) -> ExitCode {
     let report = Report::begin(format_args!("berth-allocator {VERSION} check"));
-    let Some(client) = connect(flags, &report).await else {
+    let Some(client) = connect(aws, &report).await else {
         for step in rights::STEPS.into_iter().chain(MUTATIONS) {
             report.not_tried(step, "It needs a region and credentials.");
         }
@@ -46,9 +46,8 @@ pub async fn check(flags: &CheckFlags, kubeconfig: Option<&Path>) -> ExitCode {
     report.exit_code()
 }
 
-async fn connect(flags: &CheckFlags, report: &Report) -> Option<Client> {
-    let access = Access::load(flags.aws_region.as_deref(), flags.role_arn.as_deref(), flags.ec2_timeout);
-    let Access { client, credentials } = match access.await {
+async fn connect(aws: &AwsFlags, report: &Report) -> Option<Client> {
+    let Access { client, credentials } = match Access::load(aws).await {
         Ok(access) => access,
         Err(error) => {
             report.failed("region", error);
@@ -59,7 +58,7 @@ async fn connect(flags: &CheckFlags, report: &Report) -> Option<Client> {
     report.passed("region", client.config().region().map_or("", AsRef::as_ref));
     let fetch = async || {
         let provider = credentials.as_ref().ok_or_else(|| anyhow::anyhow!("the SDK has no provider"))?;
-        anyhow::Ok(timeout(flags.ec2_timeout, provider.provide_credentials()).await??)
+        anyhow::Ok(timeout(aws.ec2_timeout, provider.provide_credentials()).await??)
     };
     if let Err(error) = fetch().await {
         let remedy = "Give the allocator a role by Pod Identity, IRSA or its node's instance profile. \

@@ -42,19 +42,18 @@ impl LimiterMetrics {
         Self {
             call_seconds: metrics.register(
                 "berth_ec2_call_seconds",
-                "Time that EC2 took to answer",
+                "Time that EC2 took to answer each `action`",
                 seconds(),
             ),
             queue_seconds: metrics.register(
                 "berth_ec2_queue_seconds",
-                "Time spent waiting for a token",
+                "Time that each `action` waited for Berth's own rate limit",
                 seconds(),
             ),
-            throttles: metrics.add("berth_ec2_throttles", "Calls that EC2 throttled"),
-            failures: metrics
-                .add("berth_ec2_failures", "Calls that failed or timed out, throttled ones included"),
+            throttles: metrics.add("berth_ec2_throttles", "Calls that EC2 throttled, by `action`"),
+            failures: metrics.add("berth_ec2_failures", "Calls that failed for any cause, by `action`"),
             errors: metrics
-                .add("berth_ec2_errors", "Failed calls that were neither throttled nor short of space"),
+                .add("berth_ec2_errors", "Failures other than throttling and a full subnet, by `action`"),
         }
     }
 }

@@ -22,7 +22,7 @@ use super::instances::Instances;
 use super::leaked::LeakedInterfaces;
 use super::sdk::{Access, MOST_FILTER_VALUES, Sdk, filter};
 use super::surveyor::Surveyor;
-use crate::flags::ServeFlags;
+use crate::flags::{AwsFlags, ServeFlags};
 
 pub struct Gateway {
     pub leaked: LeakedInterfaces,
@@ -35,9 +35,8 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub async fn connect(flags: &ServeFlags, metrics: &Metrics) -> anyhow::Result<Self> {
-        let access = Access::load(flags.aws_region.as_deref(), flags.role_arn.as_deref(), flags.ec2_timeout);
-        let sdk = Arc::new(Sdk::new(access.await?.client, &flags.ec2_quota, metrics));
+    pub async fn connect(flags: &ServeFlags, aws: &AwsFlags, metrics: &Metrics) -> anyhow::Result<Self> {
+        let sdk = Arc::new(Sdk::new(Access::load(aws).await?.client, &flags.ec2_quota, metrics));
         let catalog = Arc::new(Catalog::new(sdk.clone(), flags.vpc_id.clone()));
         let listing_sdk = sdk.clone();
         Ok(Self {

@@ -15,6 +15,7 @@ use berth_runtime::metrics::Metrics;
 
 use super::action_limiter::{ActionLimiter, LimiterMetrics, Page};
 use super::failure::Ec2Error;
+use crate::flags::AwsFlags;
 use crate::quota::{self, Quota};
 
 pub const LARGEST_PAGE: i32 = 1000;
@@ -52,22 +53,22 @@ pub struct Access {
 }
 
 impl Access {
-    pub async fn load(region: Option<&str>, role: Option<&str>, deadline: Duration) -> anyhow::Result<Self> {
+    pub async fn load(flags: &AwsFlags) -> anyhow::Result<Self> {
         let mut loader = aws_config::from_env();
-        if let Some(region) = given(region) {
+        if let Some(region) = given(flags.aws_region.as_deref()) {
             loader = loader.region(Region::new(region.to_ascii_lowercase()));
         }
         let shared = loader.load().await;
         shared.region().context("no AWS region: pass --aws-region, or set AWS_REGION")?;
         let mut credentials = shared.credentials_provider();
-        if let Some(role) = given(role) {
+        if let Some(role) = given(flags.role_arn.as_deref()) {
             let assumed =
                 AssumeRoleProvider::builder(role).session_name("berth-allocator").configure(&shared);
             credentials = Some(SharedCredentialsProvider::new(assumed.build().await));
         }
         let timeouts = TimeoutConfig::builder()
-            .operation_timeout(deadline)
-            .read_timeout(deadline)
+            .operation_timeout(flags.ec2_timeout)
+            .read_timeout(flags.ec2_timeout)
             .connect_timeout(Duration::from_secs(3))
             .build();
         let mut config = aws_sdk_ec2::config::Builder::from(&shared)

@@ -200,9 +200,11 @@ impl Leader {
 
     /// Notices instances that were stopped and resized. All ask together, so that they share calls.
     async fn review_instances(self: Arc<Self>, every: Duration) {
+        // Out of step with the pools' Describes, whose replies are the other peak of memory.
+        sleep(every / 2).await;
         loop {
-            sleep(every).await;
             join_all(self.instances().into_iter().map(|instance| self.review_instance(instance))).await;
+            sleep(every).await;
         }
     }
 

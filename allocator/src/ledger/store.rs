@@ -106,7 +106,7 @@ impl Ledgers {
         let Some(found) = kubernetes::find(&self.reads, name).await? else {
             return Ok(LedgerOutcome::Absent);
         };
-        let content = found.spec.clone();
+        let content = found.spec().to_owned();
         let finalizers = found.finalizers().to_vec();
         let found = Watched::from(found);
         match found.open(&self.sealer) {

@@ -8,7 +8,8 @@ use berth_runtime::{decode, slim};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 
 use super::codec;
 use super::sealer::Sealer;
@@ -19,19 +20,38 @@ use super::sealer::Sealer;
 pub struct Unchecked {
     #[serde(deserialize_with = "slim::metadata")]
     metadata: ObjectMeta,
-    #[serde(default, deserialize_with = "decode::or_default")]
-    pub spec: Value,
-    #[serde(default, deserialize_with = "decode::or_default")]
-    status: Value,
+    spec: Option<Box<RawValue>>,
+    status: Option<Box<RawValue>>,
+}
+
+/// Of the spec, what is read even if the record is unreadable.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Remarks {
+    #[serde(deserialize_with = "decode::or_default")]
+    cluster: Option<String>,
+    #[serde(deserialize_with = "decode::or_default")]
+    policy: Option<Arc<str>>,
+}
+
+#[derive(Deserialize)]
+struct Sealed {
+    seal: schema::Seal,
 }
 
 impl Unchecked {
-    fn into_record(self) -> anyhow::Result<Record> {
-        let name = self.name_any();
-        let spec = serde_json::from_value(self.spec)?;
-        // The record is readable without the status, which backup tools often drop.
-        let status = serde_json::from_value(self.status).ok();
-        codec::decode(&name, spec, status)
+    /// As JSON.
+    pub fn spec(&self) -> &str {
+        self.spec.as_deref().map_or("null", RawValue::get)
+    }
+
+    /// `None` if it is unreadable or absent. Backup tools often drop it.
+    fn status<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(self.status.as_ref()?.get()).ok()
+    }
+
+    fn record(&self) -> anyhow::Result<Record> {
+        codec::decode(&self.name_any(), serde_json::from_str(self.spec())?, self.status())
     }
 }
 
@@ -59,10 +79,9 @@ impl From<Unchecked> for Watched {
     fn from(object: Unchecked) -> Self {
         let version = version(&object.metadata);
         let edition = edition(&object.metadata);
-        let cluster = object.spec["cluster"].as_str().map(str::to_owned);
-        let policy = object.spec["policy"].as_str().map(Arc::from);
-        let seal = schema::Seal::deserialize(&object.status["seal"]).ok();
-        let record = object.into_record().map(Arc::new).map_err(|error| format!("{error:#}"));
+        let Remarks { cluster, policy } = serde_json::from_str(object.spec()).unwrap_or_default();
+        let seal = object.status().map(|Sealed { seal }| seal);
+        let record = object.record().map(Arc::new).map_err(|error| format!("{error:#}"));
         Self { version, edition, record, cluster, policy, seal }
     }
 }
@@ -80,7 +99,7 @@ impl Watched {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 

@@ -25,7 +25,9 @@ pub const SEARCH_EVERY: Duration = Duration::from_millis(50);
 /// A fail-over is over by then. A search that goes on may last for hours, and backs off.
 const EAGER_FOR: Duration = Duration::from_secs(30);
 const LONGEST_SEARCH_BACKOFF: Duration = Duration::from_secs(1);
-const CONFIRM_EVERY: Duration = Duration::from_millis(500);
+/// Only a leader that falls silent needs this, and the default Lease outlasts it. Any other loss fails a call, which starts
+/// a search at once.
+const CONFIRM_EVERY: Duration = Duration::from_secs(2);
 const PROBE_DEADLINE: Duration = Duration::from_millis(500);
 const RESOLVE_EVERY: Duration = Duration::from_secs(1);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(15);

@@ -8,7 +8,7 @@ use crate::target::Target;
 
 #[derive(Debug, clap::Args)]
 pub struct AllocatorFlags {
-    /// URL of the allocator; every address of its host is tried. May be repeated
+    /// The allocator's https://HOST:PORT. Every address of its host is tried. May be repeated
     #[arg(long = "allocator", value_name = "URL", required = true)]
     pub(super) urls: Vec<Target>,
 
@@ -16,11 +16,11 @@ pub struct AllocatorFlags {
     #[arg(long, conflicts_with_all = ["allocator_ca", "allocator_token"])]
     insecure_loopback: bool,
 
-    /// CA certificates that the allocator's certificate is checked against
+    /// CA certificates that the allocator's certificate is checked against. Required unless insecure
     #[arg(long, value_name = "FILE")]
     pub(super) allocator_ca: Option<PathBuf>,
 
-    /// ServiceAccount token with the audience berth.internal/allocator
+    /// ServiceAccount token with the audience berth.internal/allocator. Required unless insecure
     #[arg(long, value_name = "FILE")]
     pub(super) allocator_token: Option<PathBuf>,
 }

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -16,12 +16,14 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
-use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 
 use crate::{backoff, kubernetes};
 
 /// Room for one event per pod of a very large burst. Past it, events are dropped.
 const BACKLOG: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
+/// Events that are sent together cost less than one wake-up each.
+const GATHER_FOR: Duration = Duration::from_millis(200);
 const CONCURRENCY: usize = 2;
 const ATTEMPTS: u32 = 4;
 /// Events expire after an hour, so one that still applies is repeated well before.
@@ -58,7 +60,12 @@ struct Report {
 }
 
 impl Events {
-    pub(crate) fn start(client: Client, controller: &'static str, instance: Arc<str>) -> Self {
+    pub(crate) fn start(
+        client: Client,
+        controller: &'static str,
+        instance: Arc<str>,
+        shutdown: CancellationToken,
+    ) -> Self {
         let (queue, reports) = mpsc::channel::<Report>(BACKLOG.get());
         let recent = Arc::new(Mutex::new(LruCache::sparse(BACKLOG)));
         let events = Self { queue, recent: recent.clone() };
@@ -74,7 +81,10 @@ impl Events {
                     recent.lock().pop(&key);
                 }
             };
-            ReceiverStream::new(reports).for_each_concurrent(CONCURRENCY, deliver).await;
+            stream::unfold(reports, |reports| gather(reports, &shutdown))
+                .flat_map(stream::iter)
+                .for_each_concurrent(CONCURRENCY, deliver)
+                .await;
         });
         events
     }
@@ -174,12 +184,25 @@ impl Report {
     }
 }
 
+/// The next report, and those that follow within a moment of it.
+async fn gather(
+    mut reports: mpsc::Receiver<Report>,
+    shutdown: &CancellationToken,
+) -> Option<(Vec<Report>, mpsc::Receiver<Report>)> {
+    let mut batch = vec![reports.recv().await?];
+    shutdown.run_until_cancelled(tokio::time::sleep(GATHER_FOR)).await;
+    batch.extend(std::iter::from_fn(|| reports.try_recv().ok()));
+    Some((batch, reports))
+}
+
 /// Says whether the event is settled: stored, or rejected in a way that no retry would change.
 async fn publish(client: &Client, event: Event) -> bool {
     let api =
         Api::<Event>::namespaced(client.clone(), event.metadata.namespace.as_deref().unwrap_or_default());
+    let body = serde_json::to_vec(&event).expect("an event is plain data");
     for attempt in 1..=ATTEMPTS {
-        let Err(error) = kubernetes::call(api.create(&PostParams::default(), &event)).await else {
+        let Err(error) = kubernetes::write(&api, |it| it.create(&PostParams::default(), body.clone())).await
+        else {
             return true;
         };
         let is_final = kubernetes::status(&error).is_some_and(|code| code != 429 && code < 500);

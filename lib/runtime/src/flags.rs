@@ -15,7 +15,7 @@ pub struct CommonFlags {
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
 
-    /// Namespace of Berth's Leases
+    /// Namespace of Berth's own objects
     #[arg(long, global = true, default_value = "kube-system", value_parser = object_name)]
     pub namespace: String,
 
@@ -33,12 +33,12 @@ const DEFAULT_RENEW_DEADLINE: &str = "6s";
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct LeaseFlags {
-    /// How long a standby waits for a leader that has stopped renewing its Lease
+    /// How long a standby waits for a leader that has stopped renewing its Lease. From 1s to 10m
     #[arg(long, global = true, default_value = DEFAULT_LEASE_DURATION)]
     #[arg(value_name = "DURATION", value_parser = lease_time)]
     pub(crate) lease_duration: Duration,
 
-    /// How long a leader acts after it last renewed its Lease. Less than the duration
+    /// How long a leader acts after it last renewed its Lease. From 1s, and less than the duration
     #[arg(long, global = true, default_value = DEFAULT_RENEW_DEADLINE)]
     #[arg(value_name = "DURATION", value_parser = lease_time)]
     pub(crate) lease_renew_deadline: Duration,

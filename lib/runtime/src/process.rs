@@ -51,15 +51,16 @@ impl Process {
     ) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| name.to_owned());
         let identity: Arc<str> = format!("{host:.90}_{VERSION}_{:016x}", fastrand::u64(..)).into();
+        let shutdown = CancellationToken::new();
         Self {
             name,
-            events: Events::start(client.clone(), name, identity.clone()),
+            events: Events::start(client.clone(), name, identity.clone(), shutdown.clone()),
             identity,
             namespace: namespace.into(),
             client,
             health: Health::default(),
             metrics: Metrics::default(),
-            shutdown: CancellationToken::new(),
+            shutdown,
             lease_client,
             lease_flags,
             leading: Arc::default(),
@@ -130,7 +131,7 @@ async fn supervise(
     let lease_client = kubernetes::connect(flags.kubeconfig.as_deref()).await?;
     let process = Process::new(name, &flags.namespace, client, lease_client, *lease_flags);
     let version = || vec![(VERSION.to_owned(), 1)];
-    process.metrics.derive("berth_build_info", "The version of this replica", "version", version);
+    process.metrics.derive("berth_build_info", "Always 1, with this replica's `version`", "version", version);
     if let Some(address) = flags.metrics_bind_address {
         let listener = bind("--metrics-bind-address", address).await?;
         tokio::spawn(axum::serve(listener, process.metrics.routes(&process.health)).into_future());

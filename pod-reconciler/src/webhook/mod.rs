@@ -36,7 +36,7 @@ const LARGEST_REVIEW: usize = 4 << 20;
 
 #[derive(Debug, clap::Args)]
 pub struct WebhookFlags {
-    /// Serve the admission webhook here
+    /// Serve /mutate-v1-pod here. Needs --webhook-cert-dir
     #[arg(long, value_name = "HOST:PORT", value_parser = bind_address, requires = "webhook_cert_dir")]
     webhook_bind_address: Option<SocketAddr>,
 
@@ -83,8 +83,14 @@ pub async fn start(
     let webhook = Webhook {
         requester: Requester::follow(&process.client, &flags.config_map, caches).await,
         binder: flags.assign_at_binding.then_some(binder),
-        pod_seconds: seconds("berth_webhook_seconds", "Time to review a pod"),
-        binding_seconds: seconds("berth_binding_seconds", "Time to review a Binding"),
+        pod_seconds: seconds(
+            "berth_webhook_seconds",
+            "Time to review a pod, by `outcome`: `changed`, `unchanged` or `invalid`",
+        ),
+        binding_seconds: seconds(
+            "berth_binding_seconds",
+            "Time to review a Binding, by `outcome`: `assigned`, `refused`, `deferred` or `unchanged`",
+        ),
     };
     // A series that begins at 1 hides its first increase.
     _ = webhook.binding_seconds.get_or_create(&[("outcome", "refused")]);

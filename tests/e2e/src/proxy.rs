@@ -137,7 +137,9 @@ async fn relay(request: reqwest::RequestBuilder, fate: Fate) -> Result<Response,
         _ => {}
     }
     let reply = request.send().await.or(Err(StatusCode::BAD_GATEWAY))?;
-    let content_type = reply.headers().get(header::CONTENT_TYPE).cloned();
+    let passed_on = |name: &header::HeaderName| Some((name.clone(), reply.headers().get(name)?.clone()));
+    let headers: HeaderMap =
+        [header::CONTENT_TYPE, header::CONTENT_ENCODING].iter().filter_map(passed_on).collect();
     let status = reply.status();
     let chunks = reply.bytes_stream();
     let body = match fate {
@@ -154,7 +156,7 @@ async fn relay(request: reqwest::RequestBuilder, fate: Fate) -> Result<Response,
         }
         _ => Body::from_stream(chunks),
     };
-    Ok((status, content_type.map(|it| [(header::CONTENT_TYPE, it)]), body).into_response())
+    Ok((status, headers, body).into_response())
 }
 
 /// The body is plain text and no Status, so only the header says when to come back.

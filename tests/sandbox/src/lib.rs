@@ -16,6 +16,7 @@ mod kubelet;
 mod names;
 pub mod objects;
 pub mod observer;
+pub mod pages;
 pub mod processes;
 mod replica;
 mod sandbox;

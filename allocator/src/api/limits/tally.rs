@@ -18,7 +18,7 @@ pub struct Tallies(Family<Label, Counter>);
 
 impl Tallies {
     pub fn register(metrics: &Metrics) -> Self {
-        Self(metrics.add("berth_api_limit_hits", "Times that a caller reached a limit of the API"))
+        Self(metrics.add("berth_api_limit_hits", "Times that a caller reached each `limit` of the API"))
     }
 
     pub fn of(&self, limit: &'static str) -> Tally {

@@ -1,10 +1,14 @@
 //! Lists the pods of all namespaces, as protobuf where the API server will send that.
 //!
 //! Reading every pod is the largest cost of a start, and protobuf is cheaper than JSON both to write and to
-//! read. Watches and reads of one pod are small, and stay JSON.
+//! read. Compressed, a page also comes in a few reads instead of one for each pod. Watches and reads of one pod
+//! are small, and stay JSON.
+
+use std::io::Read;
 
 use berth_runtime::kubernetes::{Lister, Page};
-use http::header::{ACCEPT, CONTENT_TYPE};
+use flate2::bufread::GzDecoder;
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderValue, StatusCode};
 use kube::api::{ListParams, Request};
 use kube::client::Body;
@@ -17,6 +21,7 @@ use super::json::SlimPod;
 use super::protobuf;
 
 const ALL_PODS: &str = "/api/v1/pods";
+const GZIP: &str = "gzip";
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const PROTOBUF_OR_JSON: &str = "application/vnd.kubernetes.protobuf, application/json";
 
@@ -36,12 +41,23 @@ impl Lister for PodLister {
     async fn page(&self, params: &ListParams) -> kube::Result<Page<PodFacts>> {
         let mut request = Request::new(ALL_PODS).list(params).map_err(Error::BuildRequest)?;
         request.headers_mut().insert(ACCEPT, HeaderValue::from_static(PROTOBUF_OR_JSON));
+        request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static(GZIP));
         let response = self.client.send(request.map(Body::from)).await?;
         let code = response.status();
         let is_protobuf = response.headers().get(CONTENT_TYPE).is_some_and(|value| value == PROTOBUF);
-        let body = response.into_body().collect_bytes().await?;
+        let is_compressed = response.headers().get(CONTENT_ENCODING).is_some_and(|value| value == GZIP);
+        let mut body = response.into_body().collect_bytes().await?;
+        if is_compressed {
+            body = inflate(&body).map_err(Error::ReadEvents)?;
+        }
         if is_protobuf { read_protobuf(code, body) } else { read_json(code, body) }
     }
+}
+
+fn inflate(compressed: &[u8]) -> std::io::Result<Bytes> {
+    let mut body = Vec::new();
+    GzDecoder::new(compressed).read_to_end(&mut body)?;
+    Ok(body.into())
 }
 
 fn read_protobuf(code: StatusCode, body: Bytes) -> kube::Result<Page<PodFacts>> {
@@ -100,6 +116,26 @@ mod tests {
     fn status_of(error: Error) -> Status {
         let Error::Api(status) = error else { panic!("not the API server's error: {error}") };
         *status
+    }
+
+    #[tokio::test]
+    async fn a_compressed_page_is_read_and_one_that_was_cut_short_is_an_error() {
+        let mut compressed = Vec::new();
+        flate2::read::GzEncoder::new(&json_page()[..], Default::default())
+            .read_to_end(&mut compressed)
+            .unwrap();
+        let sending = |body: Vec<u8>| {
+            let answer = move |request: http::Request<Body>| {
+                assert_eq!(request.headers()[ACCEPT_ENCODING], GZIP);
+                std::future::ready(
+                    Response::builder().header(CONTENT_ENCODING, GZIP).body(Body::from(body.clone())),
+                )
+            };
+            Client::new(tower::service_fn(answer), "default")
+        };
+        assert_eq!(&*list(sending(compressed.clone())).await.unwrap().items[0].name, "web-0");
+        compressed.pop();
+        assert!(list(sending(compressed)).await.is_err());
     }
 
     fn json_page() -> Vec<u8> {

@@ -71,7 +71,7 @@ async fn a_digest_in_any_value_gives_a_valid_image() {
     let name = "registry.example:5000/berth";
     let pinned = format!("{name}@{digest}");
     let cases = [
-        (json!({}), format!("{name}:0.2.0")),
+        (json!({}), format!("{name}:0.3.0")),
         (json!({"digest": digest}), pinned.clone()),
         (json!({"tag": digest}), pinned.clone()),
         (json!({"repository": pinned}), pinned.clone()),

@@ -88,7 +88,7 @@ async fn counters_and_labels_show_the_pool(cluster: &Cluster, instance: &str) {
         (warm.as_str(), 3.0),
         (r#"berth_grpc_calls_total{method="AssignAddress",code="Ok"}"#, 1.0),
         (r#"berth_grpc_calls_total{method="FreeAddress",code="PermissionDenied"}"#, 1.0),
-        (r#"berth_build_info{version="0.2.0"}"#, 1.0),
+        (r#"berth_build_info{version="0.3.0"}"#, 1.0),
     ];
     for (series, value) in expected {
         assert_eq!(cluster.metric(ALLOCATOR, series).await, value, "{series}");

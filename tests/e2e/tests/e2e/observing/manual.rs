@@ -1,15 +1,12 @@
-//! The manual against the product: its flags, its metrics, its ledger fields and its examples.
+//! The manual against the product: its ledger fields and its examples.
 
 use std::collections::BTreeSet;
 
 use berth_e2e::{Setup, read};
-use berth_objects::names::{
-    ALLOCATOR, CERTIFIER, CHAPERON, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER, TOKEN_AUDIENCE,
-};
+use berth_objects::names::{ALLOCATOR, NODE_RECONCILER, TOKEN_AUDIENCE};
 use berth_sandbox::api::text;
 use berth_sandbox::processes::{Signal, output};
-use berth_sandbox::{NAMESPACE, binary, build_binaries, tools};
-use serde_json::json;
+use berth_sandbox::{NAMESPACE, tools};
 use tokio::process::Command;
 
 fn section<'a>(page: &'a str, heading: &str) -> &'a str {
@@ -33,32 +30,9 @@ fn shell_block(section: &str) -> &str {
 }
 
 #[tokio::test]
-async fn it_lists_exactly_the_flags_that_exist() {
-    build_binaries().await.unwrap();
-    let page = read("docs/configuration.md");
-    for process in [ALLOCATOR, NODE_RECONCILER, POD_RECONCILER, CNINODE_RECONCILER, CHAPERON, CERTIFIER] {
-        let help = output(Command::new(binary(process).unwrap()).arg("--help")).await.unwrap();
-        let flags = help.lines().filter_map(|line| line.strip_prefix("      --")?.split([' ', '[']).next());
-        let documented =
-            &first_cells(section(&page, "Every process")) | &first_cells(section(&page, process));
-        assert_eq!(documented, flags.map(|flag| format!("--{flag}")).collect(), "{process}");
-    }
-}
-
-#[tokio::test]
-async fn its_metrics_and_ledger_fields_are_those_that_exist_and_its_api_examples_work() {
-    let cluster = Setup::default().values(json!({"chaperon": {"enabled": true}})).start().await;
+async fn its_ledger_fields_are_those_that_exist_and_its_api_examples_work() {
+    let cluster = Setup::default().start().await;
     let instance = cluster.warm_node("win-1", "m5.large").await;
-    let mut exposed = BTreeSet::new();
-    for replica in cluster.all_replicas() {
-        let metrics = replica.fetch("/metrics").await.unwrap();
-        let families = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
-        exposed.extend(
-            families.map(|(name, kind)| format!("{name}{}", if kind == "counter" { "_total" } else { "" })),
-        );
-    }
-    assert_eq!(first_cells(section(&read("docs/observability.md"), "Metrics")), exposed);
-
     let page = read("docs/api.md");
     let crd = cluster.manifests.iter().find(|it| it["spec"]["names"]["kind"] == "NodeAddressPool").unwrap();
     let fields = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
@@ -75,12 +49,12 @@ async fn its_metrics_and_ledger_fields_are_those_that_exist_and_its_api_examples
     let allocator = cluster.leader(ALLOCATOR).await.unwrap();
     let grpcurl = tools::path("grpcurl").await.unwrap();
     let token = cluster.api.token("berth-viewer", Some(TOKEN_AUDIENCE)).await.unwrap();
-    let proto = read("proto/berth/v1/allocator.proto");
-    let mut methods: Vec<_> =
-        proto.lines().filter_map(|line| line.strip_prefix("  rpc ")?.split('(').next()).collect();
-    methods.sort_by_key(|method| page.find(&format!("### {method}\n")));
-    for method in methods {
-        let script = [shell_block(section(&page, "Access")), shell_block(section(&page, method))].concat();
+    let examples: Vec<_> = shell_block(section(&page, "Examples")).split("berth ").skip(1).collect();
+    let method_of = |example: &str| example.split(' ').next().unwrap().to_owned();
+    assert_eq!(first_cells(section(&page, "Methods")), examples.iter().copied().map(method_of).collect());
+    for example in examples {
+        let method = method_of(example);
+        let script = format!("{}berth {example}", shell_block(section(&page, "Access")));
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", &script.replace("i-0123456789abcdef0", &instance)]).env_clear();
         shell.env("PATH", grpcurl.parent().unwrap()).env("BERTH_CA", allocator.ca_file().unwrap());

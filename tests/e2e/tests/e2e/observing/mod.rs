@@ -6,4 +6,5 @@ pub mod monitoring;
 pub mod plugin;
 pub mod subnets;
 mod survey;
+mod tables;
 mod traces;

@@ -21,7 +21,7 @@ async fn it_describes_a_healthy_cluster_and_then_a_sick_one() {
 
     let status = cluster.plugin_until(&["status"], |it| it.has_line(&["API certificate"])).await;
     assert!(status.code == 0 && status.stdout.lines().all(|line| line.starts_with("ok ")), "{status:#?}");
-    assert!(status.has_line(&["pod-reconciler", "Version 0.2.0"]), "{status:#?}");
+    assert!(status.has_line(&["pod-reconciler", "Version 0.3.0"]), "{status:#?}");
     assert!(status.has_line(&["webhook certificate", "Valid for 89 more days"]), "{status:#?}");
     let totals = json!({"nodes": 1, "used": 1, "warm": 3, "cooling": 0});
     assert_eq!(cluster.plugin(&["status", "-o", "JSON"]).await.json()["totals"], totals);
