@@ -32,6 +32,7 @@ pub fn draw(outcomes: &Outcomes) -> String {
 }
 
 fn bars(outcome: &Outcome, figure: Figure) -> Vec<String> {
+    let bound = |contender| if figure.is_wait() && outcome.was_cut_off(contender) { "≥ " } else { "" };
     let median = |&contender| Some((contender, outcome.spread(contender, figure)?.median));
     let medians: Vec<_> = outcome.0.keys().filter_map(median).collect();
     let largest = medians.iter().map(|(_, value)| *value).fold(f64::MIN_POSITIVE, f64::max);
@@ -39,7 +40,8 @@ fn bars(outcome: &Outcome, figure: Figure) -> Vec<String> {
         let length = (value / largest * LONGEST_BAR).max(1.0);
         let colour = if contender.is_berth() { "#1f6fb2" } else { "#9aa0a6" };
         let bar = format!("<rect x='{BARS_FROM}' width='{length:.1}' height='15' fill='{colour}'/>");
-        [text(16.0, contender.name()), bar, text(BARS_FROM + length + 6.0, &rounded(value))].concat()
+        let label = format!("{}{}", bound(contender), rounded(value));
+        [text(16.0, contender.name()), bar, text(BARS_FROM + length + 6.0, &label)].concat()
     };
     medians.into_iter().map(bar).collect()
 }

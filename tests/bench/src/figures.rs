@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 pub enum Figure {
     WaitP50Ms,
     WaitP99Ms,
+    OnNodeP99Ms,
     IdleBefore,
     IdleAfter,
     ControlPlaneMsPerPod,
     RequestsPerPod,
-    KbPerPod,
+    LedgerWritesPerPod,
     AssignsPerNode,
     HeldPerNeeded,
     Ec2CallsPerMinute,
@@ -36,14 +37,17 @@ pub enum Figure {
     TaintedAfterSeconds,
     UntaintedAfterSeconds,
     BurstSeconds,
-    RaisedBurstSeconds,
-    RaisedPerDocumented,
+    BindingMs,
+    AddedToBindingMs,
     StatusSeconds,
     WhySeconds,
     SubnetsSeconds,
     WhoSeconds,
     PreflightSeconds,
     Breaches,
+    /// How many pods still waited when the run was ended. Its times are then lower bounds.
+    PodsCutOff,
+    RunSeconds,
 }
 
 pub type Figures = BTreeMap<Figure, f64>;
@@ -53,11 +57,12 @@ impl Figure {
         match self {
             Self::WaitP50Ms => "wait p50, ms",
             Self::WaitP99Ms => "wait p99, ms",
+            Self::OnNodeP99Ms => "on its node with no address p99, ms",
             Self::IdleBefore => "idle addresses before",
             Self::IdleAfter => "idle after",
             Self::ControlPlaneMsPerPod => "control plane CPU a pod, ms",
             Self::RequestsPerPod => "requests a pod",
-            Self::KbPerPod => "kB a pod",
+            Self::LedgerWritesPerPod => "ledger writes a pod",
             Self::AssignsPerNode => "Assign calls a node",
             Self::HeldPerNeeded => "peak addresses / (pods + warm targets)",
             Self::Ec2CallsPerMinute => "EC2 calls a minute",
@@ -79,15 +84,23 @@ impl Figure {
             Self::TaintedAfterSeconds => "last taint set after EC2's first refusal, s",
             Self::UntaintedAfterSeconds => "last taint gone after supply returned, s",
             Self::BurstSeconds => "last pod served, s",
-            Self::RaisedBurstSeconds => "the same, at ten times the quota",
-            Self::RaisedPerDocumented => "the second, as a part of the first",
+            Self::BindingMs => "Binding without the webhook p50, ms",
+            Self::AddedToBindingMs => "added by the webhook p50, ms",
             Self::StatusSeconds => "status, s",
             Self::WhySeconds => "why, s",
             Self::SubnetsSeconds => "subnets, s",
             Self::WhoSeconds => "who, s",
             Self::PreflightSeconds => "preflight, s",
             Self::Breaches => "breaches of G1 and G2",
+            Self::PodsCutOff => "pods cut off",
+            Self::RunSeconds => "the run with its set-up, s",
         }
+    }
+
+    /// Whether it grows for as long as a pod waits.
+    pub fn is_wait(self) -> bool {
+        use Figure::*;
+        matches!(self, WaitP50Ms | WaitP99Ms | OnNodeP99Ms | BurstSeconds | LastNodeServedSeconds)
     }
 }
 
@@ -116,8 +129,9 @@ impl fmt::Display for Spread {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
+    /// In every run.
     AtMost(Figure, f64),
-    /// A multiple of the reference's figure, with the same warm targets.
+    /// Berth's median, as a multiple of the reference's with the same warm targets.
     TimesReference(Figure, f64),
 }
 
@@ -136,7 +150,7 @@ pub fn percentile(mut values: Vec<f64>, percent: usize) -> f64 {
 
 /// Three significant digits, or all those before the point.
 pub fn rounded(value: f64) -> String {
-    let decimals = if value.fract() == 0.0 { 0.0 } else { 2.0 - value.log10().floor() };
+    let decimals = if value.fract() == 0.0 { 0.0 } else { 2.0 - value.abs().log10().floor() };
     format!("{value:.*}", decimals.max(0.0) as usize)
 }
 

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::Context;
 use berth_sandbox::api::PODS;
-use berth_sandbox::objects::bound_pod;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -32,31 +31,25 @@ impl<'a> Load<'a> {
 
     /// Creates a pod. Its wait counts from `due`.
     pub async fn add_pod(&self, name: String, node: &str, due: Instant) -> anyhow::Result<()> {
-        let pod = bound_pod(&name, node);
+        let pod = self.stage.pod(&name, node);
         self.due.lock().insert(name, due);
         self.stage.sandbox.api.create(PODS, &pod).await?;
         Ok(())
     }
 
-    /// Waits until `total` live pods have addresses.
+    /// Waits until `total` live pods have addresses. A run that is cut off has no costs for each pod.
     pub async fn finish(self, total: usize) -> anyhow::Result<Figures> {
         let Self { stage, meters, idle_before, due } = self;
-        stage.served(total).await?;
-        sleep(LAST_WRITES).await;
         let due = due.into_inner();
-        let mut figures = meters.per_pod(due.len(), &stage.sandbox, &stage.processes()).await?;
-        let waits = waits_ms(stage, &due);
-        figures.extend([
-            (Figure::WaitP50Ms, percentile(waits.clone(), 50)),
-            (Figure::WaitP99Ms, percentile(waits, 99)),
-            (Figure::IdleBefore, idle_before),
-            (Figure::IdleAfter, idle_addresses(stage)),
-        ]);
+        let cut_off = stage.served_or_cut_off(total).await?;
+        let mut figures = waits(stage, &due)?;
+        figures.extend([(Figure::PodsCutOff, cut_off as f64), (Figure::IdleBefore, idle_before)]);
+        if cut_off == 0 {
+            sleep(LAST_WRITES).await;
+            figures.extend(meters.per_pod(due.len(), &stage.sandbox, &stage.processes()).await?);
+            figures.insert(Figure::IdleAfter, idle_addresses(stage));
+        }
         Ok(figures)
-    }
-
-    pub fn first_due(&self) -> anyhow::Result<Instant> {
-        self.due.lock().values().min().copied().context("no pod has arrived")
     }
 }
 
@@ -64,13 +57,27 @@ pub fn idle_addresses(stage: &Stage) -> f64 {
     stage.addresses_held() as f64 - stage.sandbox.pods.served() as f64
 }
 
-/// A pod that ended unserved waited until then.
-fn waits_ms(stage: &Stage, due: &HashMap<String, Instant>) -> Vec<f64> {
-    let mut waits = Vec::new();
-    for pod in stage.sandbox.pods.all().values() {
-        let Some(due) = due.get(&pod.name) else { continue };
-        let end = pod.served.map(|(at, _)| at).or(pod.ended).unwrap_or_else(Instant::now);
-        waits.push((end - *due).as_secs_f64() * 1e3);
+/// A pod that ended unserved waited until then. One that is still unserved, or unbound, has waited until now.
+fn waits(stage: &Stage, due: &HashMap<String, Instant>) -> anyhow::Result<Figures> {
+    let now = Instant::now();
+    let pods = stage.sandbox.pods.all();
+    let bound_and_ended: HashMap<_, _> = pods
+        .values()
+        .map(|pod| (&pod.name, (pod.bound, pod.served.map(|(at, _)| at).or(pod.ended).unwrap_or(now))))
+        .collect();
+    let (mut whole, mut on_node) = (Vec::new(), Vec::new());
+    let first_due = *due.values().min().context("no pod has arrived")?;
+    let mut last_end = first_due;
+    for (name, due) in due {
+        let (bound, end) = bound_and_ended.get(name).copied().unwrap_or((now, now));
+        whole.push((end - *due).as_secs_f64() * 1e3);
+        on_node.push((end - bound).as_secs_f64() * 1e3);
+        last_end = last_end.max(end);
     }
-    waits
+    Ok(Figures::from([
+        (Figure::WaitP50Ms, percentile(whole.clone(), 50)),
+        (Figure::WaitP99Ms, percentile(whole, 99)),
+        (Figure::OnNodeP99Ms, percentile(on_node, 99)),
+        (Figure::BurstSeconds, (last_end - first_due).as_secs_f64()),
+    ]))
 }

@@ -5,6 +5,7 @@ mod contender;
 mod figures;
 mod heartbeats;
 mod journal;
+mod layout;
 mod load;
 mod outcome;
 mod progress;
@@ -24,11 +25,12 @@ use std::time::Instant;
 use anyhow::{Context, ensure};
 use berth_objects::names::{ALLOCATOR, CERTIFIER, CNINODE_RECONCILER, NODE_RECONCILER, POD_RECONCILER};
 use berth_runtime::flags;
+use berth_sandbox::processes::output;
 use berth_sandbox::{PLUGIN, binary, build_binaries, tools};
 use clap::ValueEnum;
 
 use contender::{Contender, Entrant};
-use figures::rounded;
+use figures::{Figure, rounded};
 use journal::Journal;
 use workloads::Workload;
 
@@ -44,7 +46,11 @@ struct Flags {
     #[arg(long, value_name = "NAME,NAME", value_delimiter = ',', ignore_case = true)]
     only: Vec<Workload>,
 
-    /// The most runs of each contender on each workload, for a quick look [default: up to 5]
+    /// Run only the shortest workloads, once each, in under ten minutes
+    #[arg(long, conflicts_with_all = ["only", "runs", "publish"])]
+    quick: bool,
+
+    /// The most runs of each contender on each workload [default: up to 5]
     #[arg(long, value_name = "COUNT")]
     runs: Option<NonZeroUsize>,
 
@@ -59,6 +65,17 @@ struct Flags {
     /// Set when this program has started itself in a network namespace
     #[arg(long, hide = true)]
     isolated: bool,
+}
+
+impl Flags {
+    fn includes(&self, workload: Workload) -> bool {
+        let named = if self.quick { &workloads::QUICK[..] } else { &self.only };
+        named.is_empty() || named.contains(&workload)
+    }
+
+    fn most_runs(&self) -> usize {
+        if self.quick { 1 } else { self.runs.map_or(usize::MAX, NonZeroUsize::get) }
+    }
 }
 
 #[tokio::main]
@@ -82,7 +99,8 @@ async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
     }
     let machine = machine()?;
     let mut journal = Journal::open(&flags.out, &machine, &binaries(reference.clone())?)?;
-    let is_chosen = |workload: &Workload| flags.only.is_empty() || flags.only.contains(workload);
+    let origin = format!("Commit {}, on {machine}", commit().await?);
+    let is_chosen = |workload: &Workload| flags.includes(*workload);
     let mut failed_runs = 0;
     for workload in Workload::value_variants().iter().copied().filter(is_chosen) {
         for (round, contender) in turns(workload, &flags) {
@@ -93,7 +111,8 @@ async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
             eprintln!("{}: {}, run {}", workload.title(), contender.name(), round + 1);
             let began = Instant::now();
             match workload.run(&Entrant { contender, reference_binary: reference.clone() }).await {
-                Ok(figures) => {
+                Ok(mut figures) => {
+                    figures.insert(Figure::RunSeconds, began.elapsed().as_secs_f64());
                     for (figure, value) in &figures {
                         eprintln!("  {}: {}", figure.label(), rounded(*value));
                     }
@@ -104,16 +123,15 @@ async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
                     failed_runs += 1;
                 }
             }
-            eprintln!("  took {} s, with its set-up", began.elapsed().as_secs());
         }
     }
     let outcomes = &journal.outcomes;
-    publish::to_folder(&flags.out, outcomes, &machine)?;
+    publish::to_folder(&flags.out, outcomes, &origin)?;
     ensure!(failed_runs == 0, "{failed_runs} runs failed: repeat the command to try them again");
     if flags.publish {
-        publish::to_docs(Path::new("."), outcomes, &machine)?;
+        publish::to_docs(Path::new("."), outcomes, &origin)?;
     }
-    println!("{}", report::results(outcomes, &machine));
+    println!("{}", report::results(outcomes, &origin));
     println!("The table, the JSON and the chart are in {}", flags.out.display());
     let has_miss =
         outcomes.iter().any(|(workload, it)| is_chosen(workload) && it.misses_any(&workload.targets()));
@@ -126,11 +144,10 @@ fn find_reference(path: &Path) -> anyhow::Result<PathBuf> {
 
 /// Each run, with its round. The contenders take turns, so that a machine that drifts affects all alike.
 fn turns(workload: Workload, flags: &Flags) -> Vec<(usize, Contender)> {
-    let most_runs = flags.runs.map_or(usize::MAX, NonZeroUsize::get);
     let mut turns = Vec::new();
     for &(contender, runs) in workload.contenders() {
         if contender.is_berth() || flags.reference.is_some() {
-            turns.extend((0..runs.min(most_runs)).map(|round| (round, contender)));
+            turns.extend((0..runs.min(flags.most_runs())).map(|round| (round, contender)));
         }
     }
     turns.sort();
@@ -145,6 +162,12 @@ fn binaries(reference: Option<PathBuf>) -> anyhow::Result<Vec<PathBuf>> {
     }
     binaries.extend(reference);
     Ok(binaries)
+}
+
+async fn commit() -> anyhow::Result<String> {
+    let mut git = tokio::process::Command::new("git");
+    git.current_dir(env!("CARGO_MANIFEST_DIR")).args(["describe", "--always", "--dirty", "--exclude=*"]);
+    Ok(output(&mut git).await.context("cannot name the commit")?.trim().to_owned())
 }
 
 fn machine() -> anyhow::Result<String> {

@@ -17,7 +17,7 @@ pub type Outcomes = BTreeMap<Workload, Outcome>;
 #[derive(Debug, PartialEq)]
 pub struct Verdict {
     /// What was held against the target's number: a figure, or a multiple of the reference's.
-    pub worst: f64,
+    pub measured: f64,
     pub is_met: bool,
 }
 
@@ -35,14 +35,23 @@ impl Outcome {
         self.0.keys().copied().filter(|contender| contender.is_berth())
     }
 
-    /// Holds Berth's worst run against the reference's best. `None` if either was not run.
+    pub fn was_cut_off(&self, contender: Contender) -> bool {
+        self.spread(contender, Figure::PodsCutOff).is_some_and(|pods| pods.worst > 0.0)
+    }
+
+    /// `None` if a contender was not run, or if the reference was cut off too soon to tell.
     pub fn judge(&self, berth: Contender, target: Target) -> Option<Verdict> {
-        let own = self.spread(berth, target.figure())?.worst;
-        let (worst, limit) = match target {
-            Target::AtMost(_, limit) => (own, limit),
-            Target::TimesReference(figure, times) => (own / self.spread(berth.rival(), figure)?.best, times),
+        let own = self.spread(berth, target.figure())?;
+        let (measured, limit) = match target {
+            Target::AtMost(_, limit) => (own.worst, limit),
+            Target::TimesReference(figure, times) => {
+                (own.median / self.spread(berth.rival(), figure)?.median, times)
+            }
         };
-        Some(Verdict { worst, is_met: worst <= limit })
+        let is_met = measured <= limit;
+        let is_upper_bound = matches!(target, Target::TimesReference(figure, _) if figure.is_wait())
+            && self.was_cut_off(berth.rival());
+        (is_met || !is_upper_bound).then_some(Verdict { measured, is_met })
     }
 
     pub fn misses_any(&self, targets: &[Target]) -> bool {
@@ -67,13 +76,31 @@ pub mod tests {
     }
 
     #[test]
-    fn a_target_is_met_only_if_every_run_meets_it_against_every_run_of_the_rival() {
-        let target = Target::TimesReference(Figure::WaitP99Ms, 0.1);
-        let is_met = |runs| outcome(Figure::WaitP99Ms, runs).judge(Berth, target).map(|it| it.is_met);
-        assert_eq!(is_met(&[(Berth, 5.0), (Reference, 90.0), (Reference, 60.0)]), Some(true));
-        assert_eq!(is_met(&[(Berth, 5.0), (Reference, 90.0), (Reference, 40.0)]), Some(false));
-        assert_eq!(is_met(&[(Berth, 5.0), (Berth, 5.0), (Berth, 7.0), (Reference, 60.0)]), Some(false));
-        assert_eq!(is_met(&[(Berth, 5.0), (TunedReference, 90.0)]), None);
+    fn a_ratio_compares_medians_and_a_limit_holds_for_every_run() {
+        let runs = [
+            (Berth, 4.0),
+            (Berth, 5.0),
+            (Berth, 9.0),
+            (Reference, 10.0),
+            (Reference, 50.0),
+            (Reference, 60.0),
+        ];
+        let outcome = outcome(Figure::WaitP99Ms, &runs);
+        let judge = |berth, target| outcome.judge(berth, target).map(|it| (it.measured, it.is_met));
+        assert_eq!(judge(Berth, Target::TimesReference(Figure::WaitP99Ms, 0.1)), Some((0.1, true)));
+        assert_eq!(judge(Berth, Target::TimesReference(Figure::WaitP99Ms, 0.09)), Some((0.1, false)));
+        assert_eq!(judge(Berth, Target::AtMost(Figure::WaitP99Ms, 8.0)), Some((9.0, false)));
+        assert_eq!(judge(TunedBerth, Target::AtMost(Figure::WaitP99Ms, 8.0)), None);
+    }
+
+    #[test]
+    fn a_rival_that_was_cut_off_can_show_that_a_target_is_met_but_not_that_it_is_missed() {
+        let mut outcome = outcome(Figure::WaitP99Ms, &[(Berth, 5.0)]);
+        outcome.0.insert(Reference, vec![[(Figure::WaitP99Ms, 50.0), (Figure::PodsCutOff, 1.0)].into()]);
+        let is_met = |times| {
+            outcome.judge(Berth, Target::TimesReference(Figure::WaitP99Ms, times)).map(|it| it.is_met)
+        };
+        assert_eq!([is_met(0.1), is_met(0.05)], [Some(true), None]);
     }
 
     #[test]

@@ -5,7 +5,8 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::time::{Instant, sleep};
 
-const PATIENCE: Duration = Duration::from_secs(1800);
+/// How long a count may stand still. The reference may wait 5 minutes for a node's next report.
+const PATIENCE: Duration = Duration::from_secs(360);
 
 pub fn bar(what: &'static str, total: usize) -> ProgressBar {
     let style =
@@ -21,16 +22,19 @@ pub async fn count_up(
     mut count: impl AsyncFnMut() -> anyhow::Result<usize>,
 ) -> anyhow::Result<()> {
     let bar = bar(what, total);
-    let began = Instant::now();
+    let mut last_rise = Instant::now();
     loop {
-        bar.set_position(count().await? as u64);
-        if bar.position() >= total as u64 {
+        let reached = count().await? as u64;
+        if reached >= total as u64 {
             return Ok(());
         }
+        if reached > bar.position() {
+            bar.set_position(reached);
+            last_rise = Instant::now();
+        }
         anyhow::ensure!(
-            began.elapsed() < PATIENCE,
-            "{what}: only {} of {total} after {PATIENCE:?}",
-            bar.position()
+            last_rise.elapsed() < PATIENCE,
+            "{what}: still {reached} of {total} after {PATIENCE:?}"
         );
         sleep(every).await;
     }

@@ -9,20 +9,21 @@ use crate::figures::{Figure, Target, rounded};
 use crate::outcome::{Outcome, Outcomes};
 use crate::workloads::Workload;
 
-/// What every workload with scheduled pods gives.
+/// What every workload gives whose pods arrive on a schedule.
 const WAITS: [Figure; 8] = [
     Figure::WaitP50Ms,
     Figure::WaitP99Ms,
+    Figure::OnNodeP99Ms,
     Figure::IdleBefore,
     Figure::IdleAfter,
     Figure::CpuMsPerPod,
     Figure::ControlPlaneMsPerPod,
     Figure::RequestsPerPod,
-    Figure::KbPerPod,
 ];
 
-pub fn results(outcomes: &Outcomes, machine: &str) -> String {
-    [summary(outcomes, machine), waits(outcomes), targets(outcomes)].join("\n")
+/// `origin` names the commit and the machine.
+pub fn results(outcomes: &Outcomes, origin: &str) -> String {
+    [summary(outcomes, origin), waits(outcomes), targets(outcomes)].join("\n")
 }
 
 /// One burst under each contender.
@@ -40,16 +41,18 @@ pub fn headline(outcomes: &Outcomes) -> String {
     table
 }
 
-fn summary(outcomes: &Outcomes, machine: &str) -> String {
-    let breaches = |is_berth: bool| {
+fn summary(outcomes: &Outcomes, origin: &str) -> String {
+    let total = |figure, is_berth: bool| {
         let contenders = outcomes.values().flat_map(|outcome| &outcome.0);
         let runs = contenders.filter(|(it, _)| it.is_berth() == is_berth).flat_map(|(_, runs)| runs);
-        runs.filter_map(|run| run.get(&Figure::Breaches)).fold(0.0, |sum, count| sum + count)
+        runs.filter_map(|run| run.get(&figure)).fold(0.0, |sum, value| sum + value)
     };
-    let own = breaches(true);
-    let others = breaches(false);
-    let mut text =
-        format!("{machine}. Breaches of G1 and G2: {own} under Berth, {others} under the reference.\n");
+    let minutes = (total(Figure::RunSeconds, true) + total(Figure::RunSeconds, false)) / 60.0;
+    let own = total(Figure::Breaches, true);
+    let others = total(Figure::Breaches, false);
+    let mut text = format!(
+        "{origin}, in {minutes:.0} minutes. Breaches of G1 and G2: {own} under Berth, {others} under the reference.\n"
+    );
     let absent = Workload::value_variants().iter().filter(|workload| !outcomes.contains_key(workload));
     let absent: Vec<_> = absent.map(|workload| workload.title()).collect();
     if !absent.is_empty() {
@@ -109,7 +112,7 @@ fn figures_beside_waits(outcome: &Outcome, targets: &[Target]) -> BTreeSet<Figur
     } else if figures.contains(&Figure::BurstSeconds) {
         figures.insert(Figure::AssignsPerNode);
     }
-    figures.remove(&Figure::Breaches);
+    figures.retain(|figure| !matches!(figure, Figure::Breaches | Figure::PodsCutOff | Figure::RunSeconds));
     figures
 }
 
@@ -119,15 +122,20 @@ fn verdict(outcome: &Outcome, berth: Contender, target: Target) -> String {
         Target::TimesReference(_, times) => format!("≤ {times} ×"),
     };
     let Some(verdict) = outcome.judge(berth, target) else { return format!("{limit}: not compared") };
+    let word = if verdict.is_met { "met" } else { "**missed**" };
     match target {
-        _ if verdict.is_met => format!("{limit}: met"),
-        Target::AtMost(..) => format!("{limit}: **missed**"),
-        Target::TimesReference(..) => format!("{limit}: **missed**, {} ×", rounded(verdict.worst)),
+        Target::AtMost(..) => format!("{limit}: {word}"),
+        Target::TimesReference(..) => format!("{limit}: {word}, {} ×", rounded(verdict.measured)),
     }
 }
 
 fn cell(outcome: &Outcome, contender: Contender, figure: Figure) -> String {
-    outcome.spread(contender, figure).map(|spread| spread.to_string()).unwrap_or_default()
+    let Some(spread) = outcome.spread(contender, figure) else { return String::new() };
+    if figure.is_wait() && outcome.was_cut_off(contender) {
+        format!("≥ {spread}")
+    } else {
+        spread.to_string()
+    }
 }
 
 /// The columns of numbers stand between columns of words.
@@ -148,11 +156,20 @@ mod tests {
 
     #[test]
     fn a_miss_and_what_was_not_run_are_both_shown() {
-        let runs = [(Contender::Berth, 3.0), (Contender::Berth, 4.0), (Contender::Reference, 7.0)];
+        let runs = [(Contender::Berth, 3.0), (Contender::Berth, 4.0), (Contender::Reference, 4.0)];
         let report =
             results(&[(Workload::Footprint, outcome(Figure::CpuSeconds, &runs))].into(), "A machine");
-        assert!(report.contains("| CPU, s | 3 (3–4) | 7 | ≤ 0.5 ×: **missed**, 0.571 × |"), "{report}");
+        assert!(report.contains("| CPU, s | 3 (3–4) | 4 | ≤ 0.7 ×: **missed**, 0.750 × |"), "{report}");
         assert!(report.contains("| peak memory, MB |  |  | ≤ 0.5 ×: not compared |"), "{report}");
         assert!(report.contains("**Not run:** Cold burst, Full pools"), "{report}");
+    }
+
+    #[test]
+    fn the_waits_of_a_run_that_was_cut_off_are_shown_as_lower_bounds() {
+        let run = [(Figure::WaitP99Ms, 9.0), (Figure::PodsCutOff, 1.0), (Figure::IdleBefore, 3.0)];
+        let outcome = Outcome([(Contender::Reference, vec![run.into()])].into());
+        let cells =
+            [Figure::WaitP99Ms, Figure::IdleBefore].map(|it| cell(&outcome, Contender::Reference, it));
+        assert_eq!(cells, ["≥ 9", "3"]);
     }
 }

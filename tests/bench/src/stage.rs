@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use berth_ec2_sim::{ASSIGN, Behaviour};
-use berth_objects::names::ADDRESS;
-use berth_sandbox::api::{LEDGERS, NODES, PODS};
+use berth_objects::names::{ADDRESS, ALLOCATOR, CERTIFIER, POD_RECONCILER};
+use berth_sandbox::api::{LEDGERS, NODES, PODS, text};
 use berth_sandbox::objects::{Node, bound_pod, merged};
 use berth_sandbox::processes::{Launch, Running, Signal};
 use berth_sandbox::{Controllers, Options, Sandbox};
@@ -15,36 +15,24 @@ use futures::{StreamExt, TryStreamExt, stream};
 use ipnet::{Ipv4AddrRange, Ipv4Net};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::contender::{Entrant, SLOTS};
 use crate::figures::{Figure, Figures};
 use crate::heartbeats;
+use crate::layout::Layout;
 use crate::progress::{self, count_up};
 
 pub const WARM_TARGET: usize = 3;
+const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
 const INSTANCE_TYPE: &str = "c5.4xlarge";
 const CREATORS: usize = 4;
 const NODES_PER_SUBNET: usize = 125;
-const POLL_LISTS_EVERY: Duration = Duration::from_secs(2);
+const POLL_LISTS_EVERY: Duration = Duration::from_secs(1);
+/// Time for the last writes and events of the set-up, which must not count as the load's.
+const SET_UP_ENDS_WITHIN: Duration = Duration::from_secs(2);
 const ASSIGN_BUCKET: usize = 100;
 const TOKEN_REFILLS_IN: Duration = Duration::from_millis(200);
-
-/// What is there before the controller starts.
-#[derive(Clone, Copy, Default)]
-pub struct Layout {
-    pub windows_nodes: usize,
-    /// Further instances, which are no Nodes until they [`Stage::join`].
-    pub late_nodes: usize,
-    pub prefixes: bool,
-    /// Addresses or prefixes on each interface.
-    pub slots: usize,
-    pub has_standbys: bool,
-    /// Whether the scheduler, the controller manager and the stand-in kubelet run.
-    pub schedules: bool,
-    /// By default, as few subnets as hold the nodes.
-    pub nodes_per_subnet: Option<usize>,
-}
 
 struct Reference {
     launch: Launch,
@@ -58,6 +46,7 @@ pub struct Stage {
     pub late_nodes: Vec<String>,
     pub subnets: Vec<String>,
     instances: HashMap<String, String>,
+    layout: Layout,
     /// The slots that a warm node has at least.
     warm_slots: usize,
     /// `None` when Berth is the contender.
@@ -71,27 +60,18 @@ impl Stage {
 
     /// `own_values` are Helm values for Berth.
     pub async fn set_with(entrant: &Entrant, layout: Layout, own_values: Value) -> anyhow::Result<Self> {
-        let off = json!({"enabled": false});
-        let mut values = json!({"addresses": {"prefixDelegation": layout.prefixes}, "webhook": off, "admissionPolicy": off});
-        for process in ["allocator", "nodeReconciler", "podReconciler", "cninodeReconciler", "certifier"] {
-            values[process]["replicas"] = json!(1 + usize::from(layout.has_standbys));
-        }
-        // The nodes are there before Berth, so it doubts their addresses for this long and a cool-down.
-        values["allocator"]["extraArgs"] = json!(["--describe-staleness=20s"]);
-        let is_tuned = entrant.contender.is_tuned();
-        if is_tuned {
-            values["addresses"]["minimumIpTarget"] = json!(SLOTS);
-        }
-        let values = merged(values, own_values);
         let options = Options {
-            values,
-            controllers: if layout.schedules { Controllers::SchedulerAndManager } else { Controllers::None },
-            kubelet: layout.schedules,
+            values: merged(layout.values(entrant.contender), own_values),
+            controllers: layout.controllers,
+            kubelet: layout.controllers == Controllers::SchedulerAndManager,
             ..Options::default()
         };
         let sandbox = Sandbox::prepare(options).await?;
-        // The certifier has made the certificates. It must not run beside the reference, or before Berth starts.
-        try_join_all(sandbox.all_replicas().map(|replica| replica.stop(Signal::TERM))).await?;
+        if entrant.contender.is_berth() && !layout.predates_berth {
+            start_allocator(&sandbox).await?;
+        }
+        // It must not run beside the reference, or before the rest of Berth starts.
+        try_join_all(sandbox.replicas(CERTIFIER).iter().map(|replica| replica.stop(Signal::TERM))).await?;
         sandbox.ec2.behaviour().has_no_rate_limits = true;
         let launch = entrant.install(&sandbox, layout.prefixes).await?;
         let reference = launch.map(|launch| Reference { launch, running: None });
@@ -113,9 +93,10 @@ impl Stage {
             subnets.push(subnet);
         }
         let late_nodes = nodes.split_off(layout.windows_nodes);
-        let warm_slots = if is_tuned { SLOTS } else { 1 };
+        let warm_slots = if entrant.contender.is_tuned() { SLOTS } else { 1 };
         let tasks = JoinSet::new();
-        let mut stage = Self { tasks, sandbox, nodes, late_nodes, subnets, instances, warm_slots, reference };
+        let mut stage =
+            Self { tasks, sandbox, nodes, late_nodes, subnets, instances, layout, warm_slots, reference };
         stage
             .create(NODES, stage.nodes.len(), stage.nodes.iter().map(|node| stage.node_object(node)))
             .await?;
@@ -126,6 +107,14 @@ impl Stage {
 
     fn node_object(&self, node: &str) -> Value {
         Node::windows(node, INSTANCE_TYPE).on(self.instance(node))
+    }
+
+    /// A pod for this node, which requests an address. Every contender so gets the same pods on the same nodes.
+    pub fn pod(&self, name: &str, node: &str) -> Value {
+        let pod = bound_pod(name, node);
+        let by_selector =
+            json!({"spec": {"nodeName": null, "nodeSelector": {"kubernetes.io/hostname": node}}});
+        if self.layout.schedules() { merged(pod, by_selector) } else { pod }
     }
 
     pub async fn join(&self, node: &str) -> anyhow::Result<()> {
@@ -165,8 +154,7 @@ impl Stage {
     /// Creates a pod on each of `nodes`, which may repeat, and returns how many pods will then be served.
     pub async fn add_pods(&self, prefix: &str, nodes: &[&String]) -> anyhow::Result<usize> {
         let before = self.sandbox.pods.served();
-        let pods =
-            nodes.iter().enumerate().map(|(index, node)| bound_pod(&format!("{prefix}-{index}"), node));
+        let pods = nodes.iter().enumerate().map(|(index, node)| self.pod(&format!("{prefix}-{index}"), node));
         self.create(PODS, nodes.len(), pods).await?;
         Ok(before + nodes.len())
     }
@@ -174,6 +162,13 @@ impl Stage {
     pub async fn served(&self, total: usize) -> anyhow::Result<()> {
         count_up("pods served", total, Duration::from_millis(10), async || Ok(self.sandbox.pods.served()))
             .await
+    }
+
+    /// Returns how many pods still wait. Only the reference is ever cut off.
+    pub async fn served_or_cut_off(&self, total: usize) -> anyhow::Result<usize> {
+        let patience = self.layout.cut_off.filter(|_| self.reference.is_some()).unwrap_or(Duration::MAX);
+        timeout(patience, self.served(total)).await.unwrap_or(Ok(()))?;
+        Ok(total.saturating_sub(self.sandbox.pods.served()))
     }
 
     pub async fn start(&mut self) -> anyhow::Result<()> {
@@ -185,11 +180,11 @@ impl Stage {
         Ok(())
     }
 
-    pub async fn stop(&mut self) -> anyhow::Result<()> {
+    pub async fn stop(&mut self, signal: Signal) -> anyhow::Result<()> {
         if let Some(reference) = &mut self.reference {
             reference.running = None;
         } else {
-            try_join_all(self.sandbox.all_replicas().map(|replica| replica.stop(Signal::TERM))).await?;
+            try_join_all(self.sandbox.all_replicas().map(|replica| replica.stop(signal))).await?;
         }
         Ok(())
     }
@@ -209,13 +204,45 @@ impl Stage {
             let is_warm = |ledger: &&Value| ledger["status"]["warm"] != 0 && ledger["status"]["cooling"] == 0;
             let adopted = async || Ok(self.sandbox.api.list(LEDGERS).await?.iter().filter(is_warm).count());
             count_up("pools adopted", self.nodes.len(), POLL_LISTS_EVERY, adopted).await?;
+            self.call_webhook_directly().await?;
+        }
+        if self.layout.schedules() {
+            self.make_capacity_allocatable().await?;
         }
         // Berth limits its own Assign calls, and warming the nodes has used its tokens. Let them refill.
         let tokens_used = self.sandbox.ec2.count(ASSIGN).min(ASSIGN_BUCKET);
         self.assigns_end(TOKEN_REFILLS_IN * tokens_used as u32).await;
+        sleep(SET_UP_ENDS_WITHIN).await;
         *self.sandbox.ec2.behaviour() = Behaviour::typical();
         self.sandbox.ec2.forget_calls();
         Ok(())
+    }
+
+    /// The reference sets only the capacity, and leaves this to the kubelet.
+    async fn make_capacity_allocatable(&self) -> anyhow::Result<()> {
+        for node in self.sandbox.api.list(NODES).await? {
+            let status = json!({"status": {"allocatable": node["status"]["capacity"]}});
+            self.sandbox
+                .api
+                .patch(NODES, &format!("{}/status", text(&node["metadata"]["name"])), status)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// A Service costs next to nothing. The sandbox's stand-in for it would add two hops through this process.
+    async fn call_webhook_directly(&self) -> anyhow::Result<()> {
+        if self.sandbox.values["webhook"]["enabled"] != true {
+            return Ok(());
+        }
+        let address = self.sandbox.replicas(POD_RECONCILER)[0].address("--webhook-bind-address");
+        let mut webhooks = self.sandbox.api.get(WEBHOOKS, "berth").await?["webhooks"].take();
+        for webhook in webhooks.as_array_mut().context("the chart has no webhooks")? {
+            webhook["clientConfig"]["url"] = json!(format!("https://{address}/mutate-v1-pod"));
+        }
+        self.sandbox.api.patch(WEBHOOKS, "berth", json!({"webhooks": webhooks})).await?;
+        // It runs already. This waits for its webhook.
+        self.sandbox.start_berth().await
     }
 
     /// Waits until there has been no Assign call for `quiet`.
@@ -271,4 +298,13 @@ impl Stage {
         }
         figures.into_iter().chain([(Figure::Breaches, breaches.len() as f64)]).collect()
     }
+}
+
+/// Instances that are launched from now on are new to it.
+async fn start_allocator(sandbox: &Sandbox) -> anyhow::Result<()> {
+    try_join_all(sandbox.replicas(ALLOCATOR).iter().map(|replica| replica.start())).await?;
+    sandbox.leader(ALLOCATOR).await?;
+    // Its tenure begins a moment after it has the Lease.
+    sleep(Duration::from_secs(1)).await;
+    Ok(())
 }

@@ -32,18 +32,15 @@ pub fn of(processes: &[u32]) -> anyhow::Result<Usage> {
 
 /// The running totals of a controller and of its control plane.
 pub struct Meters {
-    own_cpu_seconds: f64,
-    control_plane_cpu_seconds: f64,
-    requests: f64,
-    /// Read and written by the API server, so those to and from etcd too.
-    bytes: f64,
+    cpu: CpuSeconds,
+    requests: Requests,
 }
 
 impl Meters {
-    /// Counting the requests costs the API server CPU and bytes, so that is kept outside the measured time.
+    /// Counting the requests costs the API server CPU, so that is kept outside the measured time.
     pub async fn start(sandbox: &Sandbox, controller: &[u32]) -> anyhow::Result<Self> {
-        let requests = count_requests(sandbox).await?;
-        Ok(Self { requests, ..Self::of_kernel(sandbox, controller)? })
+        let requests = Requests::count(sandbox).await?;
+        Ok(Self { requests, cpu: CpuSeconds::read(sandbox, controller)? })
     }
 
     /// What each of `pods` has cost since the start.
@@ -53,39 +50,49 @@ impl Meters {
         sandbox: &Sandbox,
         controller: &[u32],
     ) -> anyhow::Result<Figures> {
-        let end = Self::of_kernel(sandbox, controller)?;
-        let requests = count_requests(sandbox).await?;
+        let cpu = CpuSeconds::read(sandbox, controller)?;
+        let requests = Requests::count(sandbox).await?;
         let totals = [
-            (Figure::CpuMsPerPod, (end.own_cpu_seconds - self.own_cpu_seconds) * 1e3),
-            (
-                Figure::ControlPlaneMsPerPod,
-                (end.control_plane_cpu_seconds - self.control_plane_cpu_seconds) * 1e3,
-            ),
-            (Figure::RequestsPerPod, requests - self.requests),
-            (Figure::KbPerPod, (end.bytes - self.bytes) / 1e3),
+            (Figure::CpuMsPerPod, (cpu.own - self.cpu.own) * 1e3),
+            (Figure::ControlPlaneMsPerPod, (cpu.control_plane - self.cpu.control_plane) * 1e3),
+            (Figure::RequestsPerPod, requests.all - self.requests.all),
+            (Figure::LedgerWritesPerPod, requests.ledger_writes - self.requests.ledger_writes),
         ];
         Ok(totals.map(|(figure, total)| (figure, total / pods as f64)).into())
     }
+}
 
-    fn of_kernel(sandbox: &Sandbox, controller: &[u32]) -> anyhow::Result<Self> {
-        let [api_server, etcd] =
-            sandbox.control_plane.process_ids().context("the API server does not run")?;
-        let io = read(api_server, "io")?;
-        Ok(Self {
-            own_cpu_seconds: controller.iter().map(|id| cpu_seconds(*id)).sum::<anyhow::Result<_>>()?,
-            control_plane_cpu_seconds: cpu_seconds(api_server)? + cpu_seconds(etcd)?,
-            requests: 0.0,
-            bytes: number_after("rchar:", &io)? + number_after("wchar:", &io)?,
-        })
+struct CpuSeconds {
+    own: f64,
+    control_plane: f64,
+}
+
+impl CpuSeconds {
+    fn read(sandbox: &Sandbox, controller: &[u32]) -> anyhow::Result<Self> {
+        let sum = |processes: &[u32]| processes.iter().map(|id| cpu_seconds(*id)).sum::<anyhow::Result<_>>();
+        Ok(Self { own: sum(controller)?, control_plane: sum(&sandbox.control_plane.process_ids())? })
     }
 }
 
-async fn count_requests(sandbox: &Sandbox) -> anyhow::Result<f64> {
-    let request = http::Request::get("/metrics").body(Vec::new())?;
-    let page = sandbox.api.client.request_text(request).await?;
-    let series = page.lines().filter(|line| line.starts_with("apiserver_request_total{"));
-    let counts = series.map(|line| line.rsplit(' ').next().unwrap_or_default().parse::<f64>());
-    Ok(counts.sum::<Result<_, _>>()?)
+struct Requests {
+    all: f64,
+    ledger_writes: f64,
+}
+
+impl Requests {
+    async fn count(sandbox: &Sandbox) -> anyhow::Result<Self> {
+        let request = http::Request::get("/metrics").body(Vec::new())?;
+        let page = sandbox.api.client.request_text(request).await?;
+        let with_labels = |labels: &[&str]| {
+            let series = page.lines().filter(|line| line.starts_with("apiserver_request_total{"));
+            let matching = series.filter(|line| labels.iter().all(|label| line.contains(label)));
+            matching
+                .map(|line| line.rsplit(' ').next().unwrap_or_default().parse::<f64>())
+                .sum::<Result<f64, _>>()
+        };
+        let ledger_writes = with_labels(&[r#"resource="nodeaddresspools""#, r#"verb="PUT""#])?;
+        Ok(Self { all: with_labels(&[])?, ledger_writes })
+    }
 }
 
 fn read(process: u32, file: &str) -> anyhow::Result<String> {

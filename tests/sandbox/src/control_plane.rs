@@ -33,8 +33,9 @@ const CONTROLLERS: &str = "garbagecollector,podgc,deployment,replicaset,stateful
                            serviceaccount,resourcequota";
 
 /// Which parts run beside etcd and the API server.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Controllers {
+    #[default]
     None,
     Scheduler,
     SchedulerAndManager,
@@ -148,9 +149,12 @@ impl ControlPlane {
         Ok(Api::new(config.try_into()?))
     }
 
-    /// The process ids of the API server and of etcd, in that order, while both run.
-    pub fn process_ids(&self) -> Option<[u32; 2]> {
-        Some([self.running_api_server.lock().as_ref()?.id(), self.etcd.process_id()?])
+    /// The ids of its processes that run.
+    pub fn process_ids(&self) -> Vec<u32> {
+        let mut ids: Vec<_> = self.controllers.lock().iter().map(|(_, running)| running.id()).collect();
+        ids.extend(self.running_api_server.lock().as_ref().map(Running::id));
+        ids.extend(self.etcd.process_id());
+        ids
     }
 
     /// Kills the API server. [`Self::restart_api_server`] starts it again.

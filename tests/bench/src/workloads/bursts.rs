@@ -4,15 +4,18 @@ use std::iter::repeat_n;
 use std::time::Duration;
 
 use berth_ec2_sim::ASSIGN;
+use berth_sandbox::Controllers;
 use tokio::time::{Instant, sleep};
 
-use crate::contender::Entrant;
+use super::{CUT_OFF, WIDE_NODES};
+use crate::contender::{Entrant, SLOTS};
 use crate::figures::{Figure, Figures};
+use crate::layout::Layout;
 use crate::load::{Load, idle_addresses};
 use crate::schedule;
-use crate::stage::{Layout, Stage, WARM_TARGET};
+use crate::stage::{Stage, WARM_TARGET};
 
-pub const WIDE_NODES: usize = 400;
+const PODS_PER_SECOND: u32 = 50;
 const PODS_PER_WIDE_NODE: usize = 12;
 const JOINS_PER_SECOND: u32 = 20;
 const PODS_FOLLOW_AFTER: Duration = Duration::from_secs(2);
@@ -20,41 +23,51 @@ const PODS_FOLLOW_AFTER: Duration = Duration::from_secs(2);
 /// A burst is over after this long with no Assign call. That is longer than a top-up waits for the bucket to
 /// be half full, so the top-ups that follow the burst are counted too.
 const AFTERMATH: Duration = Duration::from_secs(12);
-/// More nodes than this start with their warm targets on their interfaces, since warming them would take long.
-const MOST_NODES_TO_WARM: usize = 100;
 
 #[derive(Clone, Copy)]
 pub struct Burst {
     /// Each group is a number of nodes, and the pods that each of them gets.
     pub groups: &'static [(usize, usize)],
-    pub pods_per_second: u32,
     pub prefixes: bool,
 }
 
-pub const EVEN: Burst = Burst { groups: &[(50, 25)], pods_per_second: 50, prefixes: false };
+pub const EVEN: Burst = Burst { groups: &[(50, 25)], prefixes: false };
 pub const UNEVEN: Burst = Burst { groups: &[(80, 12), (120, 2)], ..EVEN };
 pub const IN_PREFIXES: Burst = Burst { prefixes: true, ..EVEN };
-pub const WIDE: Burst = Burst { groups: &[(WIDE_NODES, PODS_PER_WIDE_NODE)], pods_per_second: 100, ..EVEN };
 
 /// The pods come in the same random order in every run.
 pub async fn run(entrant: &Entrant, burst: Burst) -> anyhow::Result<Figures> {
     let counts: Vec<_> = burst.groups.iter().flat_map(|(nodes, pods)| repeat_n(*pods, *nodes)).collect();
-    let slots = if counts.len() > MOST_NODES_TO_WARM { WARM_TARGET } else { 0 };
-    let layout = Layout { windows_nodes: counts.len(), prefixes: burst.prefixes, slots, ..Layout::default() };
+    let layout = Layout {
+        windows_nodes: counts.len(),
+        prefixes: burst.prefixes,
+        slots: warm_slots(entrant, burst),
+        controllers: Controllers::Scheduler,
+        ..Layout::default()
+    };
     let mut stage = Stage::set(entrant, layout).await?;
     stage.start_and_settle().await?;
     let mut places: Vec<_> =
         stage.nodes.iter().zip(counts).flat_map(|(node, count)| repeat_n(node, count)).collect();
     fastrand::Rng::with_seed(0).shuffle(&mut places);
-    let arrivals = schedule::evenly(burst.pods_per_second, places).collect();
+    let arrivals = schedule::evenly(PODS_PER_SECOND, places).collect();
     let figures = measure(&stage, arrivals, stage.nodes.len()).await?;
     Ok(stage.finish(figures))
 }
 
-/// New nodes join, and each gets its pods a moment later.
-pub async fn scale_out(entrant: &Entrant) -> anyhow::Result<Figures> {
+fn warm_slots(entrant: &Entrant, burst: Burst) -> usize {
+    match (entrant.contender.is_tuned(), burst.prefixes) {
+        (true, _) => SLOTS,
+        (false, true) => 1,
+        (false, false) => WARM_TARGET,
+    }
+}
+
+/// New nodes join, launched with `slots` addresses, and each gets its pods a moment later.
+pub async fn scale_out(entrant: &Entrant, slots: usize) -> anyhow::Result<Figures> {
     // The one node that is there shows when the contender is ready.
-    let layout = Layout { windows_nodes: 1, late_nodes: WIDE_NODES, ..Layout::default() };
+    let layout =
+        Layout { windows_nodes: 1, late_nodes: WIDE_NODES, slots, cut_off: CUT_OFF, ..Layout::default() };
     let mut stage = Stage::set(entrant, layout).await?;
     stage.start_and_settle().await?;
     let figures = measure(&stage, scale_out_arrivals(&stage), WIDE_NODES).await?;
@@ -91,7 +104,6 @@ async fn measure(stage: &Stage, arrivals: Vec<(Duration, &String)>, nodes: usize
             Figure::HeldPerNeeded,
             peak.max(stage.addresses_held()) as f64 / (pods + WARM_TARGET * nodes) as f64,
         ),
-        (Figure::IdleAfter, idle_addresses(stage)),
     ]);
     Ok(figures)
 }
@@ -107,9 +119,10 @@ async fn serve(stage: &Stage, arrivals: Vec<(Duration, &String)>) -> anyhow::Res
             load.add_pod(format!("burst-{serial}"), node, due).await
         }),
     )?;
-    let first_due = load.first_due()?;
     let mut figures = load.finish(pods).await?;
-    figures.insert(Figure::BurstSeconds, (stage.last_served()? - first_due).as_secs_f64());
-    stage.assigns_end(AFTERMATH).await;
+    if figures[&Figure::PodsCutOff] == 0.0 {
+        stage.assigns_end(AFTERMATH).await;
+        figures.insert(Figure::IdleAfter, idle_addresses(stage));
+    }
     Ok(figures)
 }

@@ -3,22 +3,23 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use berth_sandbox::Controllers;
 use berth_sandbox::api::PODS;
-use berth_sandbox::objects::bound_pod;
 use tokio::time::Instant;
 
+use super::CUT_OFF;
 use crate::contender::Entrant;
 use crate::figures::{Figure, Figures};
+use crate::layout::Layout;
 use crate::load::Load;
 use crate::schedule;
-use crate::stage::{Layout, Stage, WARM_TARGET};
+use crate::stage::{Stage, WARM_TARGET};
 
 const HALF_FULL: usize = 14;
 const REPLACED_PER_SECOND: u32 = 10;
-/// Churn runs unmeasured for twice the release delay, so that the pools reach a steady state.
-const SETTLING: Duration = Duration::from_secs(120);
+/// Churn runs unmeasured for a cool-down and a release delay, so that the pools reach a steady state.
+const SETTLING: Duration = Duration::from_secs(90);
 const MEASURED: Duration = Duration::from_secs(60);
-const SINGLE_PODS_PER_SECOND: u32 = 8;
 
 struct Replacement<'a> {
     node: &'a str,
@@ -27,8 +28,14 @@ struct Replacement<'a> {
 }
 
 /// Replaces the oldest pod of a random node, ten times a second.
-pub async fn churn(entrant: &Entrant) -> anyhow::Result<Figures> {
-    let layout = Layout { windows_nodes: 100, slots: HALF_FULL + WARM_TARGET, ..Layout::default() };
+pub async fn run(entrant: &Entrant) -> anyhow::Result<Figures> {
+    let layout = Layout {
+        windows_nodes: 100,
+        slots: HALF_FULL + WARM_TARGET,
+        controllers: Controllers::Scheduler,
+        cut_off: CUT_OFF,
+        ..Layout::default()
+    };
     let mut stage = Stage::set(entrant, layout).await?;
     stage.add_running_pods(HALF_FULL, |pod| pod).await?;
     stage.start_and_settle().await?;
@@ -40,7 +47,7 @@ pub async fn churn(entrant: &Entrant) -> anyhow::Result<Figures> {
     };
     let settling = schedule::follow(Instant::now(), schedule_for(SETTLING), async |_, it: Replacement| {
         api.force_delete(PODS, &it.old).await?;
-        api.create(PODS, &bound_pod(&it.new, it.node)).await?;
+        api.create(PODS, &stage.pod(&it.new, it.node)).await?;
         Ok(())
     });
     settling.await?;
@@ -71,19 +78,4 @@ fn replacements(nodes: &[String]) -> impl Iterator<Item = Replacement<'_>> {
         pods[chosen].push_back(new.clone());
         Replacement { node: &nodes[chosen], old, new }
     })
-}
-
-/// Two pods for each of 50 nodes, which their warm addresses cover. Each is served long before the next.
-pub async fn one_at_a_time(entrant: &Entrant) -> anyhow::Result<Figures> {
-    let mut stage = Stage::set(entrant, Layout { windows_nodes: 50, ..Layout::default() }).await?;
-    stage.start_and_settle().await?;
-    let places = Vec::from_iter(&stage.nodes).repeat(2);
-    let arrivals = schedule::evenly(SINGLE_PODS_PER_SECOND, places.iter().enumerate());
-    let load = Load::begin(&stage).await?;
-    let add = async |due, (serial, node): (usize, &&String)| {
-        load.add_pod(format!("single-{serial}"), node, due).await
-    };
-    schedule::follow(Instant::now(), arrivals, add).await?;
-    let figures = load.finish(places.len()).await?;
-    Ok(stage.finish(figures))
 }

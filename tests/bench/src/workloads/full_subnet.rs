@@ -8,14 +8,15 @@ use berth_ec2_sim::ASSIGN;
 use berth_objects::names::{ADDRESS, NO_ADDRESSES_TAINT};
 use berth_sandbox::api::{DEPLOYMENTS, JOBS, NODES, PODS, items};
 use berth_sandbox::objects::{brittle_job, merged, windows_spec, workload};
-use berth_sandbox::waiting;
+use berth_sandbox::{Controllers, waiting};
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::contender::Entrant;
 use crate::figures::{Figure, Figures};
-use crate::stage::{Layout, Stage};
+use crate::layout::Layout;
+use crate::stage::{Stage, WARM_TARGET};
 
 const POD_COUNT: usize = 200;
 /// The nodes of one subnet have room for every pod.
@@ -64,18 +65,16 @@ impl ScaleUp {
         let layout = Layout {
             windows_nodes: 2 * NODES_PER_SUBNET,
             nodes_per_subnet: Some(NODES_PER_SUBNET),
-            schedules: true,
+            slots: WARM_TARGET,
+            controllers: Controllers::SchedulerAndManager,
             ..Layout::default()
         };
         let is_berth = entrant.contender.is_berth();
-        let values = json!({"webhook": {"enabled": is_berth}, "admissionPolicy": {"enabled": is_berth}});
+        let values = json!({"admissionPolicy": {"enabled": is_berth}});
         let mut stage = Stage::set_with(entrant, layout, values).await?;
         stage.start_and_settle().await?;
         let mut spec = windows_spec();
-        if is_berth {
-            // It runs already. This waits for its webhook.
-            stage.sandbox.start_berth().await?;
-        } else {
+        if !is_berth {
             // The reference's webhook does not run, so the pods have the request themselves.
             spec["containers"][0]["resources"] = json!({"limits": {ADDRESS: "1"}});
         }

@@ -8,7 +8,8 @@ use tokio::time::Instant;
 use super::size::realistic;
 use crate::contender::Entrant;
 use crate::figures::{Figure, Figures};
-use crate::stage::{Layout, Stage};
+use crate::layout::Layout;
+use crate::stage::Stage;
 
 const NODES: usize = 1000;
 const PODS: usize = 30_000;

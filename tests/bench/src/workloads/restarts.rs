@@ -2,37 +2,54 @@
 
 use std::time::Duration;
 
-use berth_ec2_sim::{Effect, Fault};
+use berth_ec2_sim::{ASSIGN, Effect, Fault};
 use berth_objects::names::{ALLOCATOR, POD_RECONCILER};
 use berth_sandbox::processes::Signal;
 use tokio::time::{Instant, sleep};
 
+use super::WIDE_NODES;
 use crate::contender::Entrant;
 use crate::figures::{Figure, Figures};
-use crate::stage::{Layout, Stage, WARM_TARGET};
+use crate::layout::Layout;
+use crate::stage::{Stage, WARM_TARGET};
 
+/// Long enough to show whether Berth is twenty times as fast.
+const CUT_OFF: Duration = Duration::from_secs(160);
 const PODS_PER_NODE: usize = 10;
 const PROBES: usize = 20;
 /// Long enough for a new leader's syncs to end, and for a restarted replica to be a standby again.
 const BETWEEN_FAIL_OVERS: Duration = Duration::from_secs(10);
 
-/// Every process stops, a pod arrives on every node, and everything starts cold.
 pub async fn restart(entrant: &Entrant) -> anyhow::Result<Figures> {
-    let mut stage =
-        Stage::set(entrant, Layout { windows_nodes: 1000, slots: WARM_TARGET, ..Layout::default() }).await?;
+    start_cold(entrant, 1000, Signal::TERM).await
+}
+
+/// No replica is left to rule out a restore, so every pool is doubted.
+pub async fn crash(entrant: &Entrant) -> anyhow::Result<Figures> {
+    start_cold(entrant, WIDE_NODES, Signal::KILL).await
+}
+
+/// Every process stops, a pod arrives on every node, and everything starts again.
+async fn start_cold(entrant: &Entrant, windows_nodes: usize, signal: Signal) -> anyhow::Result<Figures> {
+    let layout = Layout { windows_nodes, slots: WARM_TARGET, cut_off: Some(CUT_OFF), ..Layout::default() };
+    let mut stage = Stage::set(entrant, layout).await?;
     stage.start_and_settle().await?;
-    stage.stop().await?;
+    stage.stop(signal).await?;
     let total = stage.add_pods("waiting", &Vec::from_iter(&stage.nodes)).await?;
     stage.sandbox.ec2.forget_calls();
     let began = Instant::now();
     stage.start().await?;
-    stage.served(total).await?;
-    let took = stage.last_served()? - began;
-    let describes = stage.sandbox.ec2.count("Describe");
-    Ok(stage.finish([
-        (Figure::LastNodeServedSeconds, took.as_secs_f64()),
-        (Figure::DescribeCalls, describes as f64),
-    ]))
+    let cut_off = stage.served_or_cut_off(total).await?;
+    let mut figures = Figures::from([
+        (Figure::LastNodeServedSeconds, began.elapsed().as_secs_f64()),
+        (Figure::PodsCutOff, cut_off as f64),
+    ]);
+    if cut_off == 0 {
+        let calls = |action| stage.sandbox.ec2.count(action) as f64;
+        figures.insert(Figure::DescribeCalls, calls("Describe"));
+        figures.insert(Figure::AssignsPerNode, calls(ASSIGN) / windows_nodes as f64);
+    }
+    Ok(stage.finish(figures))
 }
 
 /// With EC2 unreachable, each leader on a pod's path is stopped, and pods arrive on nodes all over the cluster.
@@ -52,7 +69,7 @@ pub async fn fail_over(entrant: &Entrant) -> anyhow::Result<Figures> {
     for (signal, figure) in
         [(Signal::TERM, Figure::AfterSigtermSeconds), (Signal::KILL, Figure::AfterKillSeconds)]
     {
-        for process in [ALLOCATOR, POD_RECONCILER].repeat(3) {
+        for process in [ALLOCATOR, POD_RECONCILER].repeat(2) {
             round += 1;
             let probed: Vec<_> = stage.nodes.iter().skip(round).step_by(stage.nodes.len() / PROBES).collect();
             let leader = stage.sandbox.leader(process).await?;

@@ -2,20 +2,22 @@
 
 use std::time::Duration;
 
-use berth_sandbox::api::{CONFIG_MAPS, NODES, PODS};
+use berth_sandbox::api::{NODES, PODS};
 use berth_sandbox::objects::{Node, merged, plain_pod};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::contender::Entrant;
 use crate::figures::{Figure, Figures};
-use crate::stage::{Layout, Stage, WARM_TARGET};
+use crate::layout::Layout;
+use crate::stage::{Stage, WARM_TARGET};
 use crate::usage;
 
 const LINUX_NODES: usize = 750;
 const LINUX_PODS: usize = 24_000;
 const PODS_PER_WINDOWS_NODE: usize = 24;
-const PODS_PER_NODE_AT_SCALE: usize = 30;
+/// One prefix holds these and the warm target.
+const PODS_PER_NODE_AT_SCALE: usize = 15;
 
 /// Adds what a Deployment's pod usually carries. The result is about 7 kB as JSON.
 pub(super) fn realistic(pod: Value) -> Value {
@@ -42,8 +44,12 @@ pub(super) fn realistic(pod: Value) -> Value {
 
 /// From a start on a full cluster, through a new pod on each Windows node, to 30 s of rest.
 pub async fn footprint(entrant: &Entrant) -> anyhow::Result<Figures> {
-    let layout =
-        Layout { windows_nodes: 250, slots: PODS_PER_WINDOWS_NODE + WARM_TARGET, ..Layout::default() };
+    let layout = Layout {
+        windows_nodes: 250,
+        slots: PODS_PER_WINDOWS_NODE + WARM_TARGET,
+        predates_berth: true,
+        ..Layout::default()
+    };
     let mut stage = Stage::set(entrant, layout).await?;
     let launch = || stage.sandbox.ec2.world().launch("c5.4xlarge", &stage.sandbox.subnet);
     let node = |index| Node::linux(&format!("linux-{index}")).on(&launch());
@@ -81,10 +87,7 @@ pub async fn scale(entrant: &Entrant) -> anyhow::Result<Figures> {
 /// Fills nodes whose prefixes are on their interfaces already, as fast as the API server takes pods.
 async fn fill(entrant: &Entrant, windows_nodes: usize) -> anyhow::Result<Figures> {
     let mut stage =
-        Stage::set(entrant, Layout { windows_nodes, prefixes: true, slots: 2, ..Layout::default() }).await?;
-    // Without this minimum, Berth would release the second prefix before its pods arrive.
-    let keep = json!({"data": {"minimum-ip-target": "32"}});
-    stage.sandbox.api.patch(CONFIG_MAPS, "berth", keep).await?;
+        Stage::set(entrant, Layout { windows_nodes, prefixes: true, slots: 1, ..Layout::default() }).await?;
     stage.start_and_settle().await?;
     let places = Vec::from_iter(&stage.nodes).repeat(PODS_PER_NODE_AT_SCALE);
     let before = usage::of(&stage.processes())?;
