@@ -107,14 +107,18 @@ impl Syncer {
     }
 
     pub async fn answer_tokens(&self) -> Next {
-        let count_asking = || self.new_tokens.lock().len();
-        if !self.are_few(count_asking()) {
-            stops_growing(count_asking).await;
-        }
+        gather_wave(|| self.new_tokens.lock().len(), || self.pods_wait_for_new_tokens()).await;
         if !self.answer_all(&self.new_tokens).await {
             self.queue.push(Work::RetryTokens);
         }
         Next::Done
+    }
+
+    /// An adopting pool serves nobody before its sync.
+    fn pods_wait_for_new_tokens(&self) -> bool {
+        let asking = self.new_tokens.lock();
+        let mut pools = asking.keys().filter_map(|instance| self.caches.pools.get(instance));
+        pools.any(|pool| pool.phase() == Phase::Adopting && pool.counts.unwrap_or_default().waiting > 0)
     }
 
     pub async fn retry_tokens(&self) -> Next {
@@ -158,18 +162,14 @@ impl Syncer {
         pools.filter(|pool| !pool.sync_token.is_empty()).collect()
     }
 
-    fn are_few(&self, nodes: usize) -> bool {
-        let pools = self.caches.pools.items().len();
-        nodes <= FEW_NODES.max(pools / FEW_IN_EVERY)
-    }
-
     fn cached_pods(&self, pool: &Pool) -> PodsByNode {
         pool.nodes.iter().map(|node| (node.name.clone(), self.caches.pods.on_node(&node.name))).collect()
     }
 
     /// A consistent read of the live pods on `nodes`.
     async fn read_pods(&self, nodes: HashSet<String>) -> kube::Result<PodsByNode> {
-        let selectors: Vec<_> = if self.are_few(nodes.len()) {
+        let few = FEW_NODES.max(self.caches.pools.items().len() / FEW_IN_EVERY);
+        let selectors: Vec<_> = if nodes.len() <= few {
             nodes.iter().map(|node| format!("{LIVE},spec.nodeName={node}")).collect()
         } else {
             vec![LIVE.to_owned()]
@@ -284,10 +284,11 @@ fn has_no_pool_to_sync(status: &tonic::Status) -> bool {
 }
 
 /// Waits for a wave to end, so that its pools share one list of every pod: the dearest call that Berth makes.
-async fn stops_growing(count: impl Fn() -> usize) {
+/// That saving is not worth a pod's time, so a pod that waits for the list ends the wave.
+async fn gather_wave(count: impl Fn() -> usize, is_awaited: impl Fn() -> bool) {
     let lull = async {
         let mut seen = 0;
-        while seen < count() {
+        while seen < count() && !is_awaited() {
             seen = count();
             sleep(LULL).await;
         }
@@ -301,17 +302,26 @@ mod tests {
 
     use super::*;
 
+    const NEVER: Duration = Duration::MAX;
+
     /// How long the list is held while a pool asks every 10 ms, for `wave`.
-    async fn held_for(wave: Duration) -> Duration {
+    async fn held_for(wave: Duration, pod_arrives: Duration) -> Duration {
         let began = Instant::now();
-        stops_growing(|| 1 + began.elapsed().min(wave).as_millis() as usize / 10).await;
+        let count = || 1 + began.elapsed().min(wave).as_millis() as usize / 10;
+        gather_wave(count, || began.elapsed() >= pod_arrives).await;
         began.elapsed()
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_list_waits_for_the_whole_wave_but_not_for_an_endless_one() {
-        assert_eq!(held_for(Duration::ZERO).await, LULL);
-        assert_eq!(held_for(3 * LULL).await, 4 * LULL);
-        assert_eq!(held_for(Duration::MAX).await, LONGEST_WAVE);
+        assert_eq!(held_for(Duration::ZERO, NEVER).await, LULL);
+        assert_eq!(held_for(3 * LULL, NEVER).await, 4 * LULL);
+        assert_eq!(held_for(Duration::MAX, NEVER).await, LONGEST_WAVE);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_is_not_held_while_a_pod_waits_for_it() {
+        assert_eq!(held_for(Duration::MAX, Duration::ZERO).await, Duration::ZERO);
+        assert_eq!(held_for(Duration::MAX, 2 * LULL).await, 2 * LULL);
     }
 }
