@@ -233,4 +233,26 @@ mod tests {
         let notes: Vec<_> = std::iter::from_fn(|| Some(reports.try_recv().ok()?.note)).collect();
         assert_eq!(notes, ["full", "cooling", "full", "full"]);
     }
+
+    #[tokio::test(start_paused = true)]
+    async fn events_are_gathered_for_a_moment_unless_the_process_is_ending() {
+        let (queue, reports) = mpsc::channel(8);
+        let events = Events { queue, recent: Arc::new(Mutex::new(LruCache::new(BACKLOG))) };
+        let say = || events.each(ObjectReference::default(), "Served", "");
+        let shutdown = CancellationToken::new();
+        say();
+        let say_again = async {
+            tokio::time::sleep(GATHER_FOR / 2).await;
+            say();
+        };
+        let (gathered, ()) = tokio::join!(gather(reports, &shutdown), say_again);
+        let (batch, reports) = gathered.unwrap();
+        assert_eq!(batch.len(), 2);
+
+        shutdown.cancel();
+        say();
+        let began = Instant::now();
+        assert_eq!(gather(reports, &shutdown).await.unwrap().0.len(), 1);
+        assert_eq!(began.elapsed(), Duration::ZERO);
+    }
 }
