@@ -32,7 +32,7 @@ pub fn draw(outcomes: &Outcomes) -> String {
 }
 
 fn bars(outcome: &Outcome, figure: Figure) -> Vec<String> {
-    let bound = |contender| if figure.is_wait() && outcome.was_cut_off(contender) { "≥ " } else { "" };
+    let bound = |contender| if outcome.is_lower_bound(contender, figure) { "≥ " } else { "" };
     let median = |&contender| Some((contender, outcome.spread(contender, figure)?.median));
     let medians: Vec<_> = outcome.0.keys().filter_map(median).collect();
     let largest = medians.iter().map(|(_, value)| *value).fold(f64::MIN_POSITIVE, f64::max);

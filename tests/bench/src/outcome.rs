@@ -35,8 +35,9 @@ impl Outcome {
         self.0.keys().copied().filter(|contender| contender.is_berth())
     }
 
-    pub fn was_cut_off(&self, contender: Contender) -> bool {
-        self.spread(contender, Figure::PodsCutOff).is_some_and(|pods| pods.worst > 0.0)
+    /// Whether the figure is a wait, and the contender was cut off while pods still waited.
+    pub fn is_lower_bound(&self, contender: Contender, figure: Figure) -> bool {
+        figure.is_wait() && self.spread(contender, Figure::PodsCutOff).is_some_and(|pods| pods.worst > 0.0)
     }
 
     /// `None` if a contender was not run, or if the reference was cut off too soon to tell.
@@ -49,8 +50,8 @@ impl Outcome {
             }
         };
         let is_met = measured <= limit;
-        let is_upper_bound = matches!(target, Target::TimesReference(figure, _) if figure.is_wait())
-            && self.was_cut_off(berth.rival());
+        let is_upper_bound =
+            matches!(target, Target::TimesReference(figure, _) if self.is_lower_bound(berth.rival(), figure));
         (is_met || !is_upper_bound).then_some(Verdict { measured, is_met })
     }
 

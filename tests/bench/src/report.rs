@@ -131,11 +131,7 @@ fn verdict(outcome: &Outcome, berth: Contender, target: Target) -> String {
 
 fn cell(outcome: &Outcome, contender: Contender, figure: Figure) -> String {
     let Some(spread) = outcome.spread(contender, figure) else { return String::new() };
-    if figure.is_wait() && outcome.was_cut_off(contender) {
-        format!("≥ {spread}")
-    } else {
-        spread.to_string()
-    }
+    if outcome.is_lower_bound(contender, figure) { format!("≥ {spread}") } else { spread.to_string() }
 }
 
 /// The columns of numbers stand between columns of words.
