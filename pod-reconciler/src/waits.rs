@@ -94,9 +94,9 @@ impl Waits {
         let waits =
             Arc::new(Self { pods: Mutex::default(), steered: Mutex::default(), seconds, unserved_seconds });
         let counted = waits.clone();
-        metrics.derive("berth_waiting_pods", "Pods that wait, and unscheduled ones whose selectors allow a node that is out of addresses, by `cause`", "cause", move || {
-            counted.by_cause()
-        });
+        let help = "Pods that wait, and unscheduled ones whose selectors allow a node that is out of addresses, \
+                    by `cause`";
+        metrics.derive("berth_waiting_pods", help, "cause", move || counted.by_cause());
         let counted = waits.clone();
         metrics.derive(
             "berth_subnet_waiting_pods",

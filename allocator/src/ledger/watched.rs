@@ -27,7 +27,7 @@ pub struct Unchecked {
 /// Of the spec, what is read even if the record is unreadable.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Remarks {
+struct Names {
     #[serde(deserialize_with = "decode::or_default")]
     cluster: Option<String>,
     #[serde(deserialize_with = "decode::or_default")]
@@ -79,7 +79,7 @@ impl From<Unchecked> for Watched {
     fn from(object: Unchecked) -> Self {
         let version = version(&object.metadata);
         let edition = edition(&object.metadata);
-        let Remarks { cluster, policy } = serde_json::from_str(object.spec()).unwrap_or_default();
+        let Names { cluster, policy } = serde_json::from_str(object.spec()).unwrap_or_default();
         let seal = object.status().map(|Sealed { seal }| seal);
         let record = object.record().map(Arc::new).map_err(|error| format!("{error:#}"));
         Self { version, edition, record, cluster, policy, seal }
