@@ -87,7 +87,8 @@ allocator:
 nodeReconciler:
   # Keep new pods off a node that is out of addresses, with a NoSchedule taint. Grants the right to patch Nodes.
   taintStarvedNodes: true
-  # Label each managed Node with its subnet, as berth.internal/subnet. Grants the right to patch Nodes too.
+  # Label each managed Node with its subnet, as berth.internal/subnet. It stays if Berth stops managing the Node.
+  # Grants the right to patch Nodes too.
   labelSubnet: true
   replicas: 2
   resources:
